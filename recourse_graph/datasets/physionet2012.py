@@ -94,7 +94,8 @@ def load_physionet2012(
     for name, (records, outcomes) in zip(names, files, strict=True):
         windows = _to_windows(_read_entries(records), window_hours)
         windows.insert(2, "set", name)
-        if unknown := set(windows["stay"]) - set((known := _read_outcomes(outcomes)).index):
+        known = _read_outcomes(outcomes)
+        if unknown := set(windows["stay"]) - set(known.index):
             raise ValueError(f"{outcomes} has no outcome for stay {min(unknown)}.")
         parts.append(windows.join(known, on="stay"))
     return pd.concat(parts, ignore_index=True)
@@ -134,13 +135,12 @@ def _read_entries(records: Path) -> pd.DataFrame:
     raw = read_records(records, "[0-9]*.txt", dtype={"Time": "category", "Parameter": "category"})
     raw = raw.dropna()
     position = {name: index for index, name in enumerate(PHYSIONET2012_FEATURES)}
+    position |= {name: position[feature] for name, feature in _PRESSURES.items()}
     entries = pd.DataFrame(
         {
             "stay": raw["stay"],
             "minute": raw["Time"].map(_to_minutes).astype(np.int64),
-            "feature": raw["Parameter"]
-            .map(lambda name: position.get(_PRESSURES.get(name, name), -1))
-            .astype(np.int64),
+            "feature": raw["Parameter"].map(lambda name: position.get(name, -1)).astype(np.int64),
             "value": raw["Value"],
         }
     )
