@@ -1,0 +1,207 @@
+"""Reading a user's CSV, TSV, Parquet or xlsx file into a frame."""
+
+import csv
+import io
+import os
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import pandas as pd
+
+from recourse_graph.table.cells import Row, name_key, rows_to_frame
+
+_DELIMITERS = (",", ";", "\t", "|")
+_SAMPLE_LINES = 60
+_DELIMITER_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    text_columns: Iterable[str] = (),
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> pd.DataFrame:
+    """Read a table from a CSV, TSV, Parquet or xlsx file, as people save them.
+
+    The encoding, delimiter and decimal mark are detected unless given. Titles above the header,
+    empty rows, empty unnamed columns, unnamed row numbers and stray spaces are left out. Blanks
+    and "NA" are missing. A column becomes int64 (whole numbers, none missing), float64, bool
+    (nullable if some are missing) or text; Parquet keeps its own types. Those of `text_columns`
+    that the file has, in any letter case, stay text, so that ids keep their leading zeros. Of a
+    workbook, the visible sheet with the most filled cells is read.
+
+    Raises a one-line ValueError, naming the line and the fix, where the file is ambiguous.
+
+    >>> people = read_table("people.csv", text_columns=["patient"])  # doctest: +SKIP
+    """
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', got {decimal!r}.")
+    if delimiter is not None and len(delimiter) != 1:
+        raise ValueError(f"delimiter must be one character, got {delimiter!r}.")
+    path = Path(path).expanduser()
+    names = [text_columns] if isinstance(text_columns, str) else text_columns
+    text_keys = {name_key(name) for name in names}
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".parquet", ".pq"):
+            return _read_parquet(path, text_keys)
+        if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip"):
+            raise ValueError(f"{suffix} files are not read; save the table as CSV or xlsx.")
+        if suffix in (".xlsx", ".xlsm"):
+            rows = _read_workbook(path, decimal or ".")
+        else:
+            rows, delimiter = _read_delimited(path, delimiter, encoding)
+        # Semicolons come from places where 1.234 may mean a thousand and more.
+        return rows_to_frame(rows, text_keys, decimal, expect_point=delimiter != ";")
+    except ValueError as error:
+        raise ValueError(f"{path.name}: {' '.join(str(error).splitlines())}") from error
+
+
+def match_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> pd.DataFrame:
+    """Rename the columns that differ from one of `names` only by letter case or stray spaces.
+
+    An exact match wins, and a name that matches nothing is passed over. Raises ValueError if a
+    name could mean several columns, or a column several names.
+
+    >>> list(match_columns(pd.DataFrame(columns=[" age", "hr", "ward"]), ["Age", "HR"]))
+    ['Age', 'HR', 'ward']
+    """
+    wanted = list(dict.fromkeys(names))
+    spare_columns: dict[str, list[Hashable]] = {}
+    for column in frame.columns:
+        if column not in wanted:
+            spare_columns.setdefault(name_key(column), []).append(column)
+
+    renames: dict[Hashable, Hashable] = {}
+    for name in wanted:
+        matches = [] if name in frame.columns else spare_columns.get(name_key(name), [])
+        if len(matches) > 1:
+            raise ValueError(f"The columns {matches} could each be {name!r}; rename all but one.")
+        for column in matches:
+            if renames.setdefault(column, name) != name:
+                raise ValueError(
+                    f"The column {column!r} could be {renames[column]!r} or {name!r}; "
+                    "spell it exactly."
+                )
+    return frame.rename(columns=renames)
+
+
+def _read_delimited(
+    path: Path, delimiter: str | None, encoding: str | None
+) -> tuple[list[Row], str]:
+    text = _read_text(path, encoding)
+    if declared := _DELIMITER_LINE.match(text):
+        delimiter = delimiter or declared[1]
+        text = text[declared.end() :]
+    delimiter = delimiter or _detect_delimiter(text)
+
+    # The standard reader, unlike CleverCSV's, counts the lines inside quoted cells.
+    stream = io.StringIO(text, newline="")
+    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"line {line} has a stray or unclosed quote ({error}); correct it."
+        ) from error
+    return rows, delimiter
+
+
+def _read_text(path: Path, encoding: str | None) -> str:
+    import chardet
+
+    content = path.read_bytes()
+    # The first accent may come far down the file, so judge by all of it.
+    encoding = encoding or chardet.detect(content, max_bytes=len(content) + 1)["encoding"]
+    if encoding is None:
+        raise ValueError("this is not a text file; save the table as CSV, xlsx or Parquet.")
+    try:
+        return content.decode(encoding).removeprefix("\ufeff")
+    except LookupError as error:
+        raise ValueError(f"{encoding!r} is not a known encoding; try 'utf-8'.") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"line {line} is not {encoding} text; give the file's encoding, "
+            "such as 'utf-8' or 'cp1252'."
+        ) from error
+
+
+def _detect_delimiter(text: str) -> str:
+    from clevercsv import Detector
+
+    lines = [line for line in text[:50_000].splitlines() if line.strip()][:_SAMPLE_LINES]
+    counts = Counter(mark for line in lines for mark in _DELIMITERS if mark in line)
+    candidates = [mark for mark, count in counts.items() if 2 * count >= len(lines)]
+    if len(candidates) < 2:
+        return candidates[0] if candidates else ","
+    dialect = Detector().detect("\n".join(lines), delimiters=candidates)
+    if dialect is None or not dialect.delimiter:
+        raise ValueError(f"the delimiter could be any of {candidates}; give the delimiter.")
+    return dialect.delimiter
+
+
+def _read_workbook(path: Path, decimal: str) -> list[Row]:
+    _require("openpyxl", path)
+    from openpyxl import load_workbook
+
+    with path.open("rb") as file:
+        try:
+            workbook = load_workbook(file, read_only=True, data_only=True)
+        except (BadZipFile, KeyError) as error:
+            raise ValueError("this is not an xlsx workbook; save it again as xlsx.") from error
+        tables = []
+        for sheet in workbook.worksheets:
+            if sheet.sheet_state == "visible":
+                sheet.reset_dimensions()  # some programs record a wrong size
+                tables.append([[_cell_text(cell, decimal) for cell in row] for row in sheet.rows])
+    fullest = max(tables, key=lambda table: sum(sum(map(bool, row)) for row in table), default=[])
+    width = max(map(len, fullest), default=0)
+    return [Row(line, row + [""] * (width - len(row))) for line, row in enumerate(fullest, start=1)]
+
+
+def _cell_text(cell: Any, decimal: str) -> str:
+    """Spell a workbook's cell as it would stand in a CSV file."""
+    if cell.value is None:
+        return ""
+    text = str(cell.value)
+    if isinstance(cell.value, float):
+        text = f"{cell.value:.15g}"  # the digits that a spreadsheet keeps
+        # A fourth decimal keeps 1.234 from looking like a thousand and more.
+        return re.sub(r"(\.\d{3})$", r"\g<1>0", text).replace(".", decimal)
+    if type(cell.value) is int and set(cell.number_format) == {"0"}:
+        return text.zfill(len(cell.number_format))
+    return text
+
+
+def _read_parquet(path: Path, text_keys: set[str]) -> pd.DataFrame:
+    _require("pyarrow", path)
+    frame = pd.read_parquet(path)
+    extra_index = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = frame.reset_index(extra_index).reset_index(drop=True)
+    frame.columns = [" ".join(str(name).split()) for name in frame.columns]
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise ValueError(f"two columns are named {repeated!r}; rename one.")
+    for name in frame.columns:
+        if name_key(name) in text_keys:
+            frame[name] = frame[name].convert_dtypes().astype(str).where(frame[name].notna())
+    return frame
+
+
+def _require(module: str, path: Path) -> None:
+    if find_spec(module) is None:
+        raise ImportError(
+            f"Reading {path.name} needs {module}: pip install 'recourse_graph[files]', "
+            "or save the table as CSV."
+        )
