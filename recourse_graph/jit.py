@@ -1,0 +1,53 @@
+"""Compiling kernels, and running them on several cores."""
+
+from __future__ import annotations
+
+import inspect
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.extending import is_jitted
+
+
+def _compile(function: Callable[..., Any], fastmath: bool) -> Any:
+    # Numba's cache misses edits to a callee in another file, so the callees stamp the cache name.
+    stamp = 0
+    for name in function.__code__.co_names:
+        callee = function.__globals__.get(name)
+        if callee is not None and is_jitted(callee):
+            source = Path(inspect.getfile(callee.py_func)).read_bytes()
+            stamp = zlib.crc32(source + callee.py_func.__qualname__.encode(), stamp)
+    function.__qualname__ += f"_{stamp:08x}"
+    options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:  # no writable cache folder
+        return numba.njit(function, **options)
+
+
+kernel: Callable[[Callable[..., Any]], Any] = partial(_compile, fastmath=False)
+# Vectorises sums and minima, but must never meet NaN or infinity.
+finite_kernel: Callable[[Callable[..., Any]], Any] = partial(_compile, fastmath=True)
+
+
+def run_split(batch: Callable[..., None], count: int, *arguments: Any, grain: int = 16) -> None:
+    """Call `batch(begin, end, *arguments)` over `range(count)`, at least `grain` items a thread.
+
+    Plain threads, because Numba's own are not safe under forks or concurrent callers.
+    """
+    threads = min(numba.config.NUMBA_NUM_THREADS, count // grain)  # type: ignore[attr-defined]
+    if threads < 2:
+        batch(0, count, *arguments)
+        return
+    edges = [count * part // threads for part in range(threads + 1)]
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = [pool.submit(batch, *span, *arguments) for span in pairwise(edges[1:])]
+        batch(0, edges[1], *arguments)
+        for other in others:
+            other.result()

@@ -1,0 +1,33 @@
+"""Wording shared by errors and printouts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python one."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def show(value: Any) -> str:
+    """A value as a person would write it: 12, not 12.0."""
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def listing(values: Iterable[Any], most: int = 8) -> str:
+    quoted = [repr(plain(value)) for value in values]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: Any, known: Iterable[Any]) -> str:
+    """A sentence that offers the closest known name, or lists them."""
+    by_text = {str(option).lower(): option for option in known}
+    if close := get_close_matches(str(name).lower(), by_text, n=1):
+        return f"Did you mean {by_text[close[0]]!r}?"
+    return f"Choose from {listing(by_text.values())}."

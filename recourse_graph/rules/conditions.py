@@ -1,0 +1,63 @@
+"""The one form that a condition takes: `(low, high)`, ends included, or a set of levels."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Set
+from numbers import Real
+from typing import Any
+
+from recourse_graph.messages import plain, show
+
+Condition = tuple[Any, Any] | frozenset[Any]
+
+
+def read_condition(given: Any, where: str) -> Condition:
+    """Check a condition. Rule files spell it `{min = , max = }` or `{levels = []}`."""
+    if isinstance(given, Mapping):
+        if set(given) == {"levels"} and isinstance(given["levels"], list):
+            given = set(given["levels"])
+        elif given and set(given) <= {"min", "max"}:
+            given = (given.get("min"), given.get("max"))
+    if isinstance(given, Set):
+        if not given or any(level is None or level != level for level in given):
+            raise ValueError(f"{where}: the set of levels must not be empty or hold a gap.")
+        return frozenset(plain(level) for level in given)
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise ValueError(
+            f"{where}: expected (low, high) or a set of levels (in a rules file: {{min = 1, "
+            f"max = 2}} or {{levels = [1]}}), got {given!r}."
+        )
+    low, high = (plain(end) for end in given)
+    if low != low or high != high:
+        raise ValueError(f"{where}: a limit is NaN; use None to leave a side open.")
+    low, high = None if low == float("-inf") else low, None if high == float("inf") else high
+    if isinstance(low, Real) and isinstance(high, Real) and high < low:
+        raise ValueError(f"{where}: the low end {low} is above the high end {high}.")
+    return low, high
+
+
+def read_conditions(given: Any, where: str) -> dict[Hashable, Condition]:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"{where}: expected a mapping of column to condition, got {given!r}.")
+    return {name: read_condition(value, f"{where}[{name!r}]") for name, value in given.items()}
+
+
+def condition_data(condition: Condition) -> dict[str, Any]:
+    """The spelling of rule files and JSON."""
+    if isinstance(condition, frozenset):
+        return {"levels": sorted(condition, key=str)}
+    ends = zip(("min", "max"), condition, strict=True)
+    return {key: end for key, end in ends if end is not None} or {"min": None}
+
+
+def phrase(condition: Condition) -> str:
+    if isinstance(condition, frozenset):
+        return " or ".join(sorted(show(level) for level in condition))
+    low, high = condition
+    if low is None:
+        return "anything" if high is None else f"at most {show(high)}"
+    return f"at least {show(low)}" if high is None else f"between {show(low)} and {show(high)}"
+
+
+def clause(conditions: Mapping[Hashable, Condition]) -> str:
+    return " and ".join(f"{name} is {phrase(value)}" for name, value in conditions.items())

@@ -1,0 +1,91 @@
+"""Users' rows to internal float vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from recourse_graph.messages import listing, plain
+from recourse_graph.table.inference import tidy
+from recourse_graph.table.schema import NO_FLAG, Column, Schema
+from recourse_graph.table.sources import Source, is_single_precision, open_table, to_numbers
+
+
+class Encoded(NamedTuple):
+    values: np.ndarray
+    labels: Sequence[Any]
+    problems: dict[int, str]  # by row position: why the row cannot be used
+
+
+def encode_table(schema: Schema, table: Any, what: str) -> Encoded:
+    """Match a table's columns by name (an array's by position) and encode them."""
+    names = [field.name for field in schema.fields]
+    source = open_table(table, what, names)
+    if not len(source.labels):
+        return Encoded(np.empty((0, len(schema.columns))), [], {})
+    if not source.named:
+        if len(source.cells) != len(names):
+            raise ValueError(f"{what} has {len(source.cells)} columns; expected {len(names)}.")
+        source = source._replace(
+            cells=dict(zip(names, source.cells.values(), strict=True)),
+            dtypes=dict(zip(names, source.dtypes.values(), strict=True)),
+        )
+    if absent := [name for name in names if name not in source.cells]:
+        raise ValueError(f"{what} lacks the column {listing(absent)}, which the model needs.")
+    return encode(schema, source)
+
+
+def encode(schema: Schema, source: Source) -> Encoded:
+    values = np.empty((len(source.labels), len(schema.columns)))
+    problems: dict[int, str] = {}
+    trained_as = {field.name: field.dtype for field in schema.fields}
+    for j, column in enumerate(schema.columns):
+        if column.one_hot:
+            values[:, j] = _encode_flags(column, source, problems)
+            continue
+        cells = source.cells[column.name]
+        if column.levels is None:
+            values[:, j] = to_numbers(cells)
+            if is_single_precision(dtype := source.dtypes[column.name]) or is_single_precision(
+                dtype := trained_as[column.name]
+            ):
+                values[:, j] = tidy(values[:, j], column.decimals, dtype)
+        else:
+            codes = {level: float(code) for code, level in enumerate(column.levels)}
+            values[:, j] = [codes.get(cell, np.nan) for cell in cells.tolist()]
+    for j in np.flatnonzero(~np.isfinite(values).all(axis=0)):
+        if not (column := schema.columns[j]).one_hot:
+            _report_unreadable(column, source.cells[column.name], values[:, j], problems)
+    return Encoded(values, source.labels, problems)
+
+
+def _report_unreadable(
+    column: Column, cells: np.ndarray, values: np.ndarray, problems: dict[int, str]
+) -> None:
+    expected = "a finite number"
+    if column.levels is not None:
+        expected = f"one of the levels seen in training: {listing(column.levels)}"
+    for row in np.flatnonzero(~np.isfinite(values) & ~pd.isna(cells)).tolist():
+        cell = plain(cells[row])
+        what = f"the infinite value {cell}" if np.isinf(values[row]) else repr(cell)
+        problems.setdefault(row, f"Column {column.name!r} holds {what}; expected {expected}.")
+
+
+def _encode_flags(column: Column, source: Source, problems: dict[int, str]) -> np.ndarray:
+    levels = column.levels or ()
+    members = [level for level in levels if level != NO_FLAG]
+    flags = np.column_stack([to_numbers(source.cells[member]) for member in members])
+    missing = np.isnan(flags).all(axis=1)
+    total = flags.sum(axis=1)
+    legal = np.isin(flags, (0, 1)).all(axis=1) & (
+        (total == 1) | ((total == 0) & (NO_FLAG in levels))
+    )
+    for row in np.flatnonzero(~legal & ~missing).tolist():
+        problems.setdefault(
+            row,
+            f"In the one-hot group {column.name!r}, exactly one of {listing(members)} must be 1.",
+        )
+    return np.where(legal, np.where(total == 1, flags.argmax(axis=1), len(members)), np.nan)

@@ -1,0 +1,147 @@
+"""Working out a schema from the training table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from recourse_graph.messages import listing, plain, suggestion
+from recourse_graph.table.schema import NO_FLAG, Column, Field, Schema
+from recourse_graph.table.sources import Source, is_single_precision, to_numbers
+
+NEARLY_ALL = 0.99
+CHARTED_DECIMALS = 4  # a column that needs more is a computed one, and is cut to suit its spread
+NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+DATES = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"}
+DATE_TEXT = r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})([ T].*)?"
+
+
+def infer_schema(
+    source: Source,
+    names: Sequence[Hashable],
+    categorical: Sequence[Hashable],
+    ordered: Mapping[Hashable, Sequence[Any]],
+    one_hot: Mapping[Hashable, Sequence[Hashable]],
+) -> Schema:
+    """Describe the named fields of a table."""
+    grouped = [name for members in one_hot.values() for name in members]
+    for where, given in (("categorical", categorical), ("ordered", ordered), ("one_hot", grouped)):
+        for name in given:
+            if name not in source.cells:
+                raise ValueError(f"{where}: there is no column {name!r}. {suggestion(name, names)}")
+    if clashes := [
+        n for n in [*grouped, *one_hot] if grouped.count(n) > 1 or (n in one_hot and n in names)
+    ]:
+        raise ValueError(f"one_hot: the name {clashes[0]!r} is used twice.")
+    group_of = {name: group for group, members in one_hot.items() for name in members}
+    columns: dict[Hashable, Column] = {}
+    for name in names:
+        if name not in group_of:
+            declared = name in categorical or name in ordered
+            columns[name] = _column(name, source, declared, ordered.get(name))
+        elif (group := group_of[name]) not in columns:
+            columns[group] = _one_hot_column(group, one_hot[group], source)
+    fields = tuple(Field(name, source.dtypes[name], _blank(source, name)) for name in names)
+    return Schema(fields, tuple(columns.values()), source.backend)
+
+
+def _blank(source: Source, name: Hashable) -> Any:
+    if str(source.dtypes[name]) != "object":
+        return np.nan
+    return next(iter(source.cells[name][pd.isna(source.cells[name])]), np.nan)
+
+
+def _column(name: Hashable, source: Source, declared: bool, order: Sequence[Any] | None) -> Column:
+    cells, dtype = source.cells[name], source.dtypes[name]
+    present = cells[~pd.isna(cells)]
+    kind = pd.api.types.infer_dtype(present)
+    if isinstance(dtype, pd.CategoricalDtype | nw.Enum):
+        known = list(dtype.categories if order is None else order)
+        return _category(name, present, known, order is not None or getattr(dtype, "ordered", True))
+    if kind in DATES or (not declared and kind == "string" and _are_dates(present)):
+        raise ValueError(
+            f"Column {name!r} holds dates or times, which a plan cannot change. Leave it out of X "
+            "(to order a stay's rows, pass it as times=), or turn it into a number such as hours "
+            "since admission."
+        )
+    if kind in NUMBERS and not declared:
+        return _number(name, to_numbers(present), dtype, kind == "boolean")
+    seen = [plain(level) for level in pd.unique(present)]
+    if not declared and len(seen) > 20 and len(seen) >= 0.9 * len(present):
+        raise ValueError(
+            f"Column {name!r} holds text that differs in nearly every row, like an id or a note. "
+            "Leave it out of X (pass stay ids as groups=), convert it if it holds numbers, or list "
+            "it in categorical= if it really is a category."
+        )
+    if order is not None:
+        return _category(name, present, list(order), True)
+    seen.sort(key=None if kind in NUMBERS else str)
+    return _category(name, present, seen, kind in NUMBERS and set(seen) <= {0, 1})
+
+
+def _are_dates(texts: np.ndarray) -> bool:
+    return len(texts) > 0 and bool(pd.Series(texts[:100]).str.fullmatch(DATE_TEXT).all())
+
+
+def _category(name: Hashable, present: np.ndarray, known: list[Any], ordered: bool) -> Column:
+    seen = set(pd.unique(present))
+    if unlisted := seen - set(known):
+        raise ValueError(f"ordered: {name!r} also holds {listing(sorted(unlisted, key=str))}.")
+    levels = tuple(plain(level) for level in known if level in seen)
+    return Column(name, levels, ordered, low=0.0, high=len(levels) - 1.0)
+
+
+def _one_hot_column(name: Hashable, members: Sequence[Hashable], source: Source) -> Column:
+    flags = sum(to_numbers(source.cells[member]) for member in members)
+    levels = (*members, NO_FLAG) if np.any(flags == 0) else tuple(members)
+    return Column(name, levels, ordered=False, one_hot=True, low=0.0, high=len(levels) - 1.0)
+
+
+def _number(name: Hashable, values: np.ndarray, dtype: Any, boolean: bool) -> Column:
+    values = values[np.isfinite(values)]  # encoding reports infinite values
+    if len(values) == 0:
+        return Column(name)
+    distinct, counts = np.unique(values, return_counts=True)
+    spread = float(values.std()) if len(distinct) > 1 else 1.0
+    tolerance = 2e-7 if is_single_precision(dtype) else 1e-12
+    column = Column(
+        name,
+        boolean=boolean,
+        two_valued=len(distinct) <= 2,
+        decimals=_precision(distinct, counts, spread, tolerance),
+        centre=float(np.median(values)),
+        spread=spread,
+    )
+    low, high = tidy(distinct[[0, -1]], column.decimals, dtype).tolist()
+    return replace(column, low=low, high=high)
+
+
+def _precision(distinct: np.ndarray, counts: np.ndarray, spread: float, tolerance: float) -> int:
+    """The fewest decimals that nearly all values need."""
+
+    def fits(decimals: int) -> np.ndarray:
+        return np.abs(distinct.round(decimals) - distinct) <= tolerance * np.abs(distinct)
+
+    enough = min(max(2 - math.floor(math.log10(spread)), 0), 15)
+    most = max(enough, CHARTED_DECIMALS)
+    counts = np.where(distinct == 0, 0, counts)  # zeros would hide what a rare dose needs
+    if (long := ~fits(most)).sum() == 1:
+        counts = np.where(long, 0, counts)  # one long value throughout is an imputed mean
+    for decimals in range(most + 1):
+        if counts[fits(decimals)].sum() >= NEARLY_ALL * counts.sum():
+            return decimals
+    return enough
+
+
+def tidy(values: np.ndarray, decimals: int, dtype: Any) -> np.ndarray:
+    """Read float32's 0.60000002 as the 0.6 that it stands for, so that rules see 0.6."""
+    if not is_single_precision(dtype):
+        return values
+    rounded = values.round(decimals)
+    return np.where(rounded.astype(np.float32) == values.astype(np.float32), rounded, values)

@@ -1,0 +1,100 @@
+"""What is known about a table's columns.
+
+A *field* is a column as the user stores it. A *column* is what a plan changes: one field, or a
+group of one-hot fields. Inside the library a row is a float64 vector with one entry per column:
+a number as it is, a category as the position of its level, and NaN for a missing value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from recourse_graph.messages import suggestion
+
+NO_FLAG = "(none)"  # the level of a one-hot group in which no field is set
+
+
+@dataclass(frozen=True)
+class Field:
+    name: Hashable
+    dtype: Any  # NumPy, pandas or narwhals
+    blank: Any = np.nan  # how an object column spells a missing value; encoders tell them apart
+
+
+@dataclass(frozen=True)
+class Column:
+    name: Hashable
+    levels: tuple[Any, ...] | None = None  # None for a number
+    ordered: bool = True
+    one_hot: bool = False  # the levels are then the names of its fields
+    boolean: bool = False
+    two_valued: bool = False  # a number that takes only `low` and `high`
+    decimals: int = 0
+    low: float = np.nan
+    high: float = np.nan
+    centre: float = 0.0
+    spread: float = 1.0
+
+    def label(self, value: float) -> Any:
+        """An internal value in the user's terms; None if it is missing."""
+        if value != value:
+            return None
+        if self.levels is not None:
+            return self.levels[int(value)]
+        if self.boolean:
+            return bool(value)
+        return int(value) if self.decimals == 0 and value % 1 == 0 else float(value)
+
+
+@dataclass(frozen=True)
+class Schema:
+    fields: tuple[Field, ...]
+    columns: tuple[Column, ...]
+    backend: str = "pandas"  # the frame library that results come in
+
+    @cached_property
+    def names(self) -> list[Hashable]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def is_category(self) -> np.ndarray:
+        return np.array([column.levels is not None for column in self.columns])
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        return np.array([column.spread for column in self.columns])
+
+    @cached_property
+    def sources(self) -> dict[Hashable, int]:
+        """For each field, the position of the column that holds it."""
+        return {
+            name: position
+            for position, column in enumerate(self.columns)
+            for name in ((column.levels or ()) if column.one_hot else [column.name])
+        }
+
+    @cached_property
+    def cache(self) -> dict[str, Any]:
+        """Room for look-up tables that are derived from the schema."""
+        return {}
+
+    def position(self, name: Hashable, where: str) -> int:
+        """The position of a column that the user named in `where`."""
+        if name in self.names:
+            return self.names.index(name)
+        if name in self.sources:
+            group = self.names[self.sources[name]]
+            raise ValueError(
+                f"{where}: {name!r} is part of the one-hot group {group!r}; name that."
+            )
+        raise ValueError(f"{where}: there is no column {name!r}. {suggestion(name, self.names)}")
+
+    def gaps(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """Change per column in standard deviations; a changed category counts as one."""
+        gap = np.nan_to_num(np.abs(end - start))
+        return np.where(self.is_category, gap > 0, gap / self.spread)

@@ -1,0 +1,86 @@
+"""The containers that users bring, seen alike: pandas, polars, NumPy, a Series or a dict."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from recourse_graph.messages import listing
+
+SMALL_CELLS = 4_000  # below this, one conversion to objects beats a pandas call per column
+
+
+class Source(NamedTuple):
+    cells: Mapping[Hashable, np.ndarray]
+    dtypes: Mapping[Hashable, Any]
+    labels: Sequence[Any]  # of the rows
+    backend: str
+    named: bool = True
+
+
+def open_table(table: Any, what: str, wanted: Sequence[Hashable] | None = None) -> Source:
+    """The table's columns as arrays. Names may repeat only among columns that are not wanted."""
+    if isinstance(table, pd.DataFrame):
+        return _open_pandas(table, what, wanted)
+    if isinstance(table, list | tuple) and table and isinstance(table[0], Mapping | pd.Series):
+        return _open_pandas(pd.DataFrame(list(table), dtype=object), what, wanted)
+    if isinstance(table, np.ndarray | list | tuple):
+        array = table if isinstance(table, np.ndarray) else pd.DataFrame(table).to_numpy()
+        if array.ndim != 2:
+            raise ValueError(f"{what} must have rows and columns, but its shape is {array.shape}.")
+        cells = dict(enumerate(np.asarray(array).T))
+        return Source(cells, dict.fromkeys(cells, array.dtype), range(len(array)), "pandas", False)
+    frame = nw.from_native(table, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(
+            f"{what} must be a pandas or polars frame or a dense NumPy array, "
+            f"not {type(table).__name__}."
+        )
+    names = [name for name in frame.columns if wanted is None or name in wanted]
+    columns: dict[Hashable, np.ndarray] = {n: frame.get_column(n).to_numpy() for n in names}
+    dtypes: dict[Hashable, Any] = dict(frame.schema.items())
+    return Source(columns, dtypes, range(len(frame)), frame.implementation.value)
+
+
+def one_row(patient: Any) -> Any:
+    """A Series, dict or vector as a table of one row; tables pass through."""
+    if isinstance(patient, pd.Series):
+        return patient.to_frame().T
+    if isinstance(patient, Mapping):
+        return [patient]
+    if isinstance(patient, np.ndarray | list | tuple) and np.ndim(patient) == 1:
+        return np.array([patient], dtype=object)
+    return patient
+
+
+def _open_pandas(frame: pd.DataFrame, what: str, wanted: Sequence[Hashable] | None) -> Source:
+    names = frame.columns.tolist()
+    kept = {name: j for j, name in enumerate(names) if wanted is None or name in wanted}
+    if repeated := [name for name, count in Counter(names).items() if count > 1 and name in kept]:
+        raise ValueError(f"{what} has more than one column named {listing(repeated)}.")
+    dtypes = frame.dtypes.tolist()
+    if frame.size <= SMALL_CELLS:
+        objects = frame.to_numpy(object)
+        cells = {name: objects[:, j] for name, j in kept.items()}
+    else:
+        cells = {name: frame.iloc[:, j].to_numpy() for name, j in kept.items()}
+    return Source(cells, {name: dtypes[j] for name, j in kept.items()}, frame.index, "pandas")
+
+
+def is_single_precision(dtype: Any) -> bool:
+    return str(dtype).lower() in ("float32", "float16", "float[pyarrow]", "halffloat[pyarrow]")
+
+
+def to_numbers(cells: np.ndarray) -> np.ndarray:
+    """Cells as float64; NaN where they are missing or are not numbers."""
+    try:
+        return cells.astype(np.float64)
+    except (TypeError, ValueError):
+        return pd.to_numeric(pd.Series(cells, dtype=object), errors="coerce").to_numpy(
+            np.float64, na_value=np.nan, copy=True
+        )
