@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from recourse_graph.results.display import Displayed
+from recourse_graph.results.views import View, plan_view
 from recourse_graph.table.decoding import decode
 from recourse_graph.table.schema import Schema
+
+if TYPE_CHECKING:
+    from recourse_graph.results.recourse import Settings
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,8 @@ class Action:
     evidence: Evidence | None = None  # None unless the planner was fitted with groups
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(Displayed):
     """An ordered way from a patient to a state that the model accepts.
 
     Attributes
@@ -57,6 +62,11 @@ class Plan:
     refined: bool = True
     sparse: bool = False
     route: tuple[int, ...] = field(default=(), repr=False)
+
+    @property
+    def settings(self) -> Settings | None:
+        """Those of the `Recourse` that holds this plan."""
+        return vars(self).get("_settings")
 
     @cached_property
     def states(self) -> Any:
@@ -93,6 +103,9 @@ class Plan:
         """The step that the fewest stays bear out; None without evidence."""
         counted = [(a.evidence.stays, a.step) for a in self.actions if a.evidence]
         return min(counted)[1] if counted else None
+
+    def _view(self) -> View:
+        return plan_view(self)
 
 
 def moves(states: np.ndarray) -> np.ndarray:

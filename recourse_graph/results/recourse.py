@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from recourse_graph.results.display import Displayed
+from recourse_graph.results.exports import Exported
 from recourse_graph.results.plan import Plan
+from recourse_graph.results.views import View, recourse_view
 from recourse_graph.rules.constraints import Constraints
 from recourse_graph.table.schema import Schema
 
@@ -38,8 +41,8 @@ class Settings:
         return self.target if self.threshold is None else (self.threshold, None)
 
 
-@dataclass(frozen=True, eq=False)
-class Recourse:
+@dataclass(frozen=True, eq=False, repr=False)
+class Recourse(Displayed, Exported):
     """The answer for one patient.
 
     Attributes
@@ -66,8 +69,18 @@ class Recourse:
     cause: Cause | None = None
     blocking: tuple[Hashable, ...] = ()
 
+    def __post_init__(self) -> None:
+        for plan in self.plans:  # printed alone, a plan must know the goal to round its scores
+            object.__setattr__(plan, "_settings", self.settings)
+
     @property
     def patient(self) -> dict[Hashable, Any]:
         """The patient's values by column; None where missing."""
         pairs = zip(self.schema.columns, self.values.tolist(), strict=True)
         return {column.name: column.label(value) for column, value in pairs}
+
+    def _patients(self) -> Sequence[Recourse]:
+        return [self]
+
+    def _view(self) -> View:
+        return recourse_view(self)
