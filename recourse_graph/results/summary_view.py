@@ -64,7 +64,9 @@ def _groups_table(groups: pd.DataFrame, by: Hashable) -> Table:
     }
     sizes: Cells = {
         "Mean steps": lambda row: _estimate(row.steps, row.steps_low, row.steps_high),
-        "Mean distance": lambda row: _estimate(row.distance, row.distance_low, row.distance_high),
+        "Mean distance (SD)": lambda row: _estimate(
+            row.distance, row.distance_low, row.distance_high
+        ),
     }
     return _table(f"Access to a plan, by {by}", groups, counts, sizes, MOST_GROUPS)
 

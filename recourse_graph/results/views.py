@@ -123,7 +123,7 @@ def _duration(evidence: Evidence) -> str:
     low, median, high = evidence.lower_quartile, evidence.median, evidence.upper_quartile
     if low is None or median is None or high is None:
         return ""
-    return f"{show_rough(median)} ({show_rough(low)} to {show_rough(high)})"
+    return f"{show_rough(median, 2)} ({show_rough(low, 2)} to {show_rough(high, 2)})"
 
 
 def _plan_notes(plan: Plan) -> list[str]:

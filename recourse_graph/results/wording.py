@@ -53,11 +53,11 @@ def show_share(share: float) -> str:
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
-def show_rough(number: float) -> str:
-    """A number to about three digits."""
+def show_rough(number: float, digits: int = 3) -> str:
+    """A number to a few significant digits; its whole part is never cut."""
     if number != number:
         return ""
-    return f"{number:.0f}" if abs(number) >= 100 else f"{number:.3g}"
+    return f"{number:.0f}" if abs(number) >= 10 ** (digits - 1) else f"{number:.{digits}g}"
 
 
 def counted(number: int, noun: str) -> str:
