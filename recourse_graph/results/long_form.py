@@ -99,7 +99,8 @@ def _row_positions(results: Sequence[Recourse], plan_of_action: np.ndarray) -> l
 def as_frame(columns: dict[str, LongColumn], backend: Any) -> Any:
     if backend == "pandas":
         return pd.DataFrame({name: _pandas_series(column) for name, column in columns.items()})
-    series = {name: _narwhals_series(name, column, backend) for name, column in columns.items()}
+    # Given narwhals' own series, polars would read them through pyarrow.
+    series = {name: _narwhals_series(name, c, backend).to_native() for name, c in columns.items()}
     return nw.from_dict(series, backend=backend).to_native()
 
 
