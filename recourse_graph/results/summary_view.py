@@ -64,7 +64,7 @@ def _groups_table(groups: pd.DataFrame, by: Hashable) -> Table:
     }
     sizes: Cells = {
         "Mean steps": lambda row: _estimate(row.steps, row.steps_low, row.steps_high),
-        "Mean distance (SD)": lambda row: _estimate(
+        "Mean distance in SD": lambda row: _estimate(
             row.distance, row.distance_low, row.distance_high
         ),
     }
