@@ -51,3 +51,14 @@ def run_split(batch: Callable[..., None], count: int, *arguments: Any, grain: in
         batch(0, edges[1], *arguments)
         for other in others:
             other.result()
+
+
+def map_split(function: Callable[[int], Any], count: int, grain: int = 16) -> list[Any]:
+    """`[function(i) for i in range(count)]`, for functions that spend their time in kernels."""
+    results = [None] * count
+
+    def batch(begin: int, end: int) -> None:
+        results[begin:end] = map(function, range(begin, end))
+
+    run_split(batch, count, grain=grain)
+    return results

@@ -133,4 +133,6 @@ def _decode_narwhals(schema: Schema, values: np.ndarray, exact: bool) -> Any:
         numbers = _numbers(field, column, values[:, source])
         floats = nw.Series.from_numpy(name, numbers, backend=backend).fill_nan(None)
         series[name] = floats.cast(field.dtype) if _fits(field, column, numbers, exact) else floats
-    return nw.from_dict(series, backend=backend).to_native()
+    return nw.from_dict(
+        {name: cells.to_native() for name, cells in series.items()}, backend=backend
+    ).to_native()

@@ -56,7 +56,7 @@ def encode(schema: Schema, source: Source) -> Encoded:
         else:
             codes = {level: float(code) for code, level in enumerate(column.levels)}
             values[:, j] = [codes.get(cell, np.nan) for cell in cells.tolist()]
-    for j in np.flatnonzero(~np.isfinite(values).all(axis=0)):
+    for j in np.flatnonzero(~np.isfinite(values).all(axis=0)).tolist():
         if not (column := schema.columns[j]).one_hot:
             _report_unreadable(column, source.cells[column.name], values[:, j], problems)
     return Encoded(values, source.labels, problems)

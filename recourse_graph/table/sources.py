@@ -33,7 +33,7 @@ def open_table(table: Any, what: str, wanted: Sequence[Hashable] | None = None) 
         array = table if isinstance(table, np.ndarray) else pd.DataFrame(table).to_numpy()
         if array.ndim != 2:
             raise ValueError(f"{what} must have rows and columns, but its shape is {array.shape}.")
-        cells = dict(enumerate(np.asarray(array).T))
+        cells: dict[Hashable, np.ndarray] = dict(enumerate(np.asarray(array).T))
         return Source(cells, dict.fromkeys(cells, array.dtype), range(len(array)), "pandas", False)
     frame = nw.from_native(table, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
