@@ -129,7 +129,7 @@ class Constraints:
         def spelt(conditions: Mapping[Any, Any]) -> dict[Any, Any]:
             return {name: condition_data(value) for name, value in conditions.items()}
 
-        data = {f.name: getattr(self, f.name) for f in fields(self)} | {
+        data: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(self)} | {
             "bounds": spelt(self.bounds),
             "forbidden": [spelt(conditions) for conditions in self.forbidden],
             "relations": [list(relation) for relation in self.relations],
