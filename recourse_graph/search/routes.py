@@ -1,0 +1,92 @@
+"""Plans that follow the first pass's route: as it is, or shortcut."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+
+from recourse_graph.graph.support import step_density
+from recourse_graph.rules.checks import first_broken
+from recourse_graph.search.frontier import Tasks
+from recourse_graph.search.problem import Problem
+
+NO_FLOOR = -1e30
+
+
+def waypoints(
+    problem: Problem, tasks: Tasks, task: int, route: list[int], end: np.ndarray
+) -> np.ndarray:
+    """The person, the route's nodes projected onto them, and the end."""
+    nodes = problem.project(tasks, np.full(len(route), task), problem.network.values[route])
+    states = np.vstack([tasks.starts[task], nodes, end])
+    # A one-way column never turns back, so it must not pass its last value either.
+    up, down = problem.space.one_way
+    states[:, up] = np.minimum(np.maximum.accumulate(states[:, up]), end[up])
+    states[:, down] = np.maximum(np.minimum.accumulate(states[:, down]), end[down])
+    return _without_repeats(states)
+
+
+def _without_repeats(states: np.ndarray) -> np.ndarray:
+    return states[np.append(True, (np.abs(np.diff(states, axis=0)) > 0).any(axis=1))]
+
+
+def raw_route(problem: Problem, points: np.ndarray, stay: int) -> np.ndarray:
+    """Every waypoint in turn. A hop that breaks a rule is staged or, failing that, left out."""
+    rules, lattice = problem.space.rules, problem.space.lattice
+    states = [points[0]]
+    for point in points[1:]:
+        if first_broken(rules, lattice, states[-1], point, 0) < 0:
+            states.append(point)
+        else:
+            states.extend(problem.way(states[-1], point, NO_FLOOR, stay)[1:])
+    if not np.array_equal(states[-1], points[-1], equal_nan=True):
+        return problem.way(points[0], points[-1], NO_FLOOR, stay)
+    return _without_repeats(np.array(states))
+
+
+def shortcut_route(problem: Problem, points: np.ndarray, floor: float, stay: int) -> np.ndarray:
+    """Few steps along the waypoints, in dense data throughout; empty if there is no such way."""
+    corners = _corners(problem, points, floor, stay)
+    if corners is None:
+        return points[:0]
+    # A column that ends where it began moves only if the data demand it.
+    for j in np.flatnonzero((points[-1] == points[0]) & (points != points[0]).any(axis=0)):
+        still = corners.copy()
+        still[:, j] = points[0, j]
+        if (fewer := _corners(problem, still, floor, stay)) is not None:
+            corners = fewer
+    states = corners[:1]
+    for corner in _without_repeats(corners)[1:]:
+        if not len(leg := problem.way(states[-1], corner, floor, stay)):
+            return points[:0]
+        states = np.vstack([states, leg[1:]])
+    states = _merge_runs(problem, states)
+    return states if 1 < len(states) <= problem.max_steps + 1 else points[:0]
+
+
+def _corners(problem: Problem, points: np.ndarray, floor: float, stay: int) -> np.ndarray | None:
+    """From each corner, go straight to the furthest waypoint that dense data reach."""
+    kept = [0]
+    while kept[-1] < len(points) - 1:
+        for far in range(len(points) - 1, kept[-1], -1):
+            if (
+                step_density(problem.cloud, points[kept[-1]], points[far], stay, floor, floor)
+                >= floor
+            ):
+                kept.append(far)
+                break
+        else:
+            return None
+    return points[kept]
+
+
+def _merge_runs(problem: Problem, states: np.ndarray) -> np.ndarray:
+    """Join consecutive steps on the same single column, where the rules allow."""
+    rules, lattice = problem.space.rules, problem.space.lattice
+    kept = [states[0]]
+    for state, following in pairwise(states[1:]):
+        columns = (np.abs(state - kept[-1]) > 0) | (np.abs(following - state) > 0)
+        if columns.sum() > 1 or first_broken(rules, lattice, kept[-1], following, 0) >= 0:
+            kept.append(state)
+    return _without_repeats(np.array([*kept, states[-1]]))

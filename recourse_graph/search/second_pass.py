@@ -1,0 +1,94 @@
+"""The second pass: from proposed endpoints to few, small, ordered actions in dense data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from recourse_graph.graph.density import lowered
+from recourse_graph.jit import map_split
+from recourse_graph.search.endpoints import cheapest_endpoints
+from recourse_graph.search.frontier import Tasks
+from recourse_graph.search.problem import Problem, Proposal, subset
+from recourse_graph.search.routes import shortcut_route, waypoints
+
+
+class Way(NamedTuple):
+    """A plan before its last check."""
+
+    states: np.ndarray
+    route: list[int]
+    sparse: bool = False
+
+
+class Refined(NamedTuple):
+    ways: list[Way | None]  # one for each task
+    closest: np.ndarray  # the best-scoring state that each task saw
+
+
+def refine(
+    problem: Problem, tasks: Tasks, proposals: Sequence[Sequence[Proposal]], sparse: bool = False
+) -> Refined:
+    """Each task's best way: column by column if the data allow, else along the route."""
+    seeds = [[proposal.end for proposal in offered] for offered in proposals]
+    states, ends, found, closest = direct_ways(problem, tasks, seeds)
+    ways: list[Way | None] = []
+    for task, offered in enumerate(proposals):
+        route = offered[0].route if offered else []
+        goals = [(route, ends[task])] if found[task] else []
+        goals += [(proposal.route, proposal.end) for proposal in offered if proposal.accepted]
+        way = states[task]
+        while not len(way) and goals:
+            route, end = goals.pop(0)
+            points = waypoints(problem, tasks, task, route, end)
+            way = shortcut_route(problem, points, tasks.floors[task], tasks.stays[task])
+        ways.append(Way(way, route, sparse) if len(way) else None)
+    return Refined(ways, closest)
+
+
+def direct_ways(
+    problem: Problem, tasks: Tasks, seeds: Sequence[Sequence[np.ndarray]]
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
+    """Ways on which each column moves straight to its last value; empty where there is none.
+
+    Also returns the fields of `Endpoints` from a search that ignores the way.
+    """
+
+    def order(task: int, end: np.ndarray, with_flow: bool = True) -> np.ndarray:
+        floor, stay = tasks.floors[task], tasks.stays[task]
+        return problem.way(tasks.starts[task], end, floor, stay, with_flow)
+
+    ends, found, closest = cheapest_endpoints(problem, tasks, seeds)
+    ways = map_split(lambda task: order(task, ends[task]), len(ends))
+    # Most cheapest endpoints have a way. For the rest, search again and ask at every step.
+    for with_flow in (True, False) if len(problem.network.history.moves) else (True,):
+        stuck = np.flatnonzero(found & [not len(way) for way in ways])
+        if not len(stuck):
+            break
+        again = cheapest_endpoints(
+            problem,
+            subset(tasks, stuck),
+            [[ends[task], *seeds[task]] for task in stuck.tolist()],
+            lambda i, end, s=stuck, w=with_flow: len(order(s[i], end, w)) > 0,  # type: ignore[misc]
+        )
+        for task, end in zip(stuck.tolist(), again.ends, strict=True):
+            ways[task] = order(task, end, with_flow)
+    return ways, ends, found, closest
+
+
+def confined(tasks: Tasks, ends: np.ndarray, nominal: np.ndarray) -> Tasks:
+    """The tasks, each allowed only to drop and shrink the changes that lead to its end."""
+    moved = np.abs(ends - tasks.starts) > 0
+    near = np.where(nominal, ends, tasks.starts)
+    low = np.maximum(tasks.boxes[:, 0], np.minimum(near, ends))
+    high = np.minimum(tasks.boxes[:, 1], np.maximum(near, ends))
+    boxes = np.stack([np.where(moved, low, np.inf), np.where(moved, high, -np.inf)], axis=1)
+    return tasks._replace(boxes=boxes)
+
+
+def relaxed(problem: Problem, tasks: Tasks) -> Tasks:
+    """The tasks with the lowest density floor that is ever allowed."""
+    last = problem.network.density.last_floor
+    return tasks._replace(floors=np.minimum(last, lowered(tasks.floors, 0.5)))
