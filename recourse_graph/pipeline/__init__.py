@@ -1,0 +1,1 @@
+"""The stages between the planner and the search, shared by every method."""

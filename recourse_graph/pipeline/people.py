@@ -1,0 +1,85 @@
+"""The patients of one call, encoded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from recourse_graph.graph.cloud import NO_STAY
+from recourse_graph.messages import listing
+from recourse_graph.pipeline.fitting import Fitted
+from recourse_graph.table.decoding import decode
+from recourse_graph.table.encoding import encode_table
+from recourse_graph.table.sources import one_row, open_table
+
+
+class People(NamedTuple):
+    values: np.ndarray
+    labels: Sequence[Any]
+    stays: np.ndarray  # each one's own stay among the training stays, or NO_STAY
+    problems: dict[int, str]  # by position: why the row cannot be read
+
+    def part(self, begin: int, end: int) -> People:
+        problems = {i - begin: self.problems[i] for i in range(begin, end) if i in self.problems}
+        cut = slice(begin, end)
+        return People(self.values[cut], list(self.labels[cut]), self.stays[cut], problems)
+
+
+def read_people(fitted: Fitted, table: Any, stays: Any, what: str = "patients") -> People:
+    """`stays` is one id for each row, or the name of the column that holds them."""
+    values, labels, problems = encode_table(fitted.schema, table, what)
+    if isinstance(stays, str):
+        cells = open_table(table, what, [stays]).cells
+        if stays not in cells:
+            raise ValueError(f"stays: {what} has no column {stays!r}.")
+        stays = cells[stays]
+    return People(values, labels, stay_codes(fitted, stays, len(values)), problems)
+
+
+def read_rows(fitted: Fitted, table: Any, stay: Any, what: str) -> People:
+    """Rows of one patient, all of which must be readable."""
+    values, labels, problems = encode_table(fitted.schema, table, what)
+    if problems:
+        raise ValueError(next(iter(problems.values())))
+    return People(values, labels, stay_codes(fitted, None if stay is None else [stay], 1), {})
+
+
+def read_patient(fitted: Fitted, patient: Any, stay: Any) -> People:
+    person = read_rows(fitted, one_row(patient), stay, "The patient")
+    if len(person.values) != 1:
+        raise ValueError(f"Expected one patient, got {len(person.values)} rows; use plan_many.")
+    return person
+
+
+def read_endpoint(fitted: Fitted, start: np.ndarray, endpoint: Any) -> np.ndarray:
+    """A whole row, or a dict or Series of the values that differ from the patient's."""
+    if isinstance(endpoint, Mapping | pd.Series):
+        cells = open_table(decode(fitted.schema, start[None]), "The patient").cells
+        changes = dict(endpoint.items())
+        if (unknown := [name for name in changes if name not in cells]) and not set(cells) <= set(
+            changes
+        ):
+            raise ValueError(f"endpoint: there is no column {listing(unknown)}.")
+        endpoint = {name: column[0] for name, column in cells.items()} | changes
+    return read_patient(fitted, endpoint, None).values[0]
+
+
+def stay_codes(fitted: Fitted, stays: Any, count: int) -> np.ndarray:
+    if stays is None:
+        return np.full(count, NO_STAY)
+    if fitted.stay_ids is None:
+        raise ValueError("Leaving out a patient's own stay needs fit(X, groups=).")
+    given = list(stays)
+    if len(given) != count:
+        raise ValueError(f"stays needs one id for each of the {count} patients, got {len(given)}.")
+    # A new patient's id is simply unknown, but "7" for 7 would silently let the stay in.
+    as_text = isinstance(fitted.stay_ids[0], str)
+    if odd := [s for s in given if np.all(pd.notna(s)) and isinstance(s, str) != as_text]:
+        kind = "text" if as_text else "not text"
+        raise ValueError(
+            f"The stay id {listing(odd[:1])} cannot match: the ids in groups are {kind}."
+        )
+    return np.array([fitted.stay_positions.get(stay, NO_STAY) for stay in given], dtype=np.int64)

@@ -1,0 +1,148 @@
+"""People -> proposals -> second pass -> selection -> the last check."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from recourse_graph.graph.support import step_density
+from recourse_graph.methods.base import Method
+from recourse_graph.model.margins import make_link
+from recourse_graph.model.probing import ModelOracle
+from recourse_graph.search.alternatives import choose, widen
+from recourse_graph.search.endpoints import cheapest_endpoints
+from recourse_graph.search.frontier import Tasks
+from recourse_graph.search.problem import Problem, Proposal, subset
+from recourse_graph.search.routes import raw_route, waypoints
+from recourse_graph.search.second_pass import Way, confined, refine, relaxed
+
+SAFETY = 1e-7  # kept above the threshold on a second try
+
+
+class Request(NamedTuple):
+    method: Method
+    n_plans: int = 1
+    refine: bool = True
+
+
+@dataclass
+class Outcome:
+    checked: list[tuple[Way, np.ndarray]]  # each way with the model's scores, best first
+    best_score: float
+
+
+def solve(
+    problem: Problem, starts: np.ndarray, stays: np.ndarray, request: Request, retry: bool = True
+) -> list[Outcome]:
+    """Plans for people who do not meet the goal yet."""
+    tasks = problem.tasks(starts, stays)
+    proposals = request.method.propose(problem, tasks, request.n_plans, request.refine)
+    if request.refine:
+        pools, closest = _refined_pools(problem, tasks, proposals, request)
+    else:
+        pools, closest = _raw_pools(problem, tasks, proposals)
+    pools = [[p[i] for i in choose(problem, p, request.n_plans, request.refine)] for p in pools]
+    outcomes = last_check(problem, pools, closest)
+    # The model overruled the search, by rounding at the threshold: ask the model alone.
+    overruled = [i for i, pool in enumerate(pools) if len(outcomes[i].checked) < len(pool)]
+    if overruled and retry:
+        link = make_link(problem.goal, problem.network.scores, -SAFETY)
+        strict = replace(problem, oracle=ModelOracle(problem.scorer, problem.space.lattice, link))
+        again = solve(strict, starts[overruled], stays[overruled], request, retry=False)
+        for i, outcome in zip(overruled, again, strict=True):
+            first_stands = outcomes[i].checked and outcomes[i].checked[0][0] is pools[i][0]
+            outcomes[i] = outcomes[i] if first_stands or not outcome.checked else outcome
+    return outcomes
+
+
+def last_check(
+    problem: Problem, pools: Sequence[Sequence[Way]], closest: np.ndarray
+) -> list[Outcome]:
+    """Keep only the ways that the user's own model and rules accept, in one call of the model."""
+    parts = [[way.states for way in pool] or [closest[i : i + 1]] for i, pool in enumerate(pools)]
+    scores = problem.scorer(np.concatenate([states for part in parts for states in part]))
+    met, shortfall = (
+        problem.goal.met(scores),
+        np.nan_to_num(problem.goal.shortfall(scores), nan=np.inf),
+    )
+    outcomes, end = [], 0
+    for pool, part in zip(pools, parts, strict=True):
+        checked, first = [], end
+        for place, states in enumerate(part):
+            end += len(states)
+            own = scores[end - len(states) : end]
+            if (
+                pool
+                and met[end - 1]
+                and np.isfinite(own).all()
+                and not problem.space.broken(states)
+            ):
+                checked.append((pool[place], own.copy()))
+        outcomes.append(Outcome(checked, float(scores[first + shortfall[first:end].argmin()])))
+    return outcomes
+
+
+def _refined_pools(
+    problem: Problem, tasks: Tasks, proposals: list[list[Proposal]], request: Request
+) -> tuple[list[list[Way]], np.ndarray]:
+    pools: list[list[Way]] = [[] for _ in proposals]
+    closest = tasks.starts.copy()
+    if request.method.confined:
+        _refine_each(problem, tasks, proposals, pools)
+    for sparse in (False, True):
+        lacking = np.flatnonzero([not pool for pool in pools])
+        if len(lacking):
+            rest = relaxed(problem, subset(tasks, lacking)) if sparse else subset(tasks, lacking)
+            ways, closest[lacking] = refine(problem, rest, [proposals[i] for i in lacking], sparse)
+            for i, way in zip(lacking.tolist(), ways, strict=True):
+                pools[i] += [way] if way else []
+    if not request.method.confined:
+        widen(problem, tasks, proposals, pools, request.n_plans)
+    for i, offered in enumerate(proposals):
+        if not pools[i] and offered and offered[0].accepted:
+            closest[i] = offered[0].end
+    return pools, closest
+
+
+def _refine_each(
+    problem: Problem, tasks: Tasks, proposals: list[list[Proposal]], pools: list[list[Way]]
+) -> None:
+    """Refine each accepted proposal on its own, and put the cheapest result first."""
+    pairs = [(i, p) for i, offered in enumerate(proposals) for p in offered if p.accepted]
+    if not pairs:
+        return
+    owners, ends = np.array([i for i, _ in pairs]), np.array([p.end for _, p in pairs])
+    each = confined(subset(tasks, owners), ends, problem.space.lattice.nominal)
+    for i, way in zip(owners, refine(problem, each, [[p] for _, p in pairs]).ways, strict=True):
+        pools[i] += [way] if way else []
+    for pool in pools:
+        pool.sort(key=lambda way: problem.space.cost(way.states[0], way.states[-1]))
+
+
+def _raw_pools(
+    problem: Problem, tasks: Tasks, proposals: list[list[Proposal]]
+) -> tuple[list[list[Way]], np.ndarray]:
+    closest = tasks.starts.copy()
+    accepted = [[proposal for proposal in offered if proposal.accepted] for offered in proposals]
+    if len(lacking := np.flatnonzero([not offered for offered in accepted])):
+        seeds = [[proposal.end for proposal in proposals[i]] for i in lacking]
+        rest = relaxed(problem, subset(tasks, lacking))
+        ends, found, closest[lacking] = cheapest_endpoints(problem, rest, seeds)
+        for i, end in zip(lacking[found], ends[found], strict=True):
+            accepted[i] = [Proposal(end, proposals[i][0].route if proposals[i] else [], True)]
+    pools: list[list[Way]] = [[] for _ in proposals]
+    for i, offered in enumerate(accepted):
+        for end, route, _ in offered:
+            stay, floor = tasks.stays[i], tasks.floors[i]
+            states = raw_route(problem, waypoints(problem, tasks, i, route, end), stay)
+            if len(states) > 1:
+                steps = pairwise(states)
+                sparse = any(
+                    step_density(problem.cloud, *s, stay, floor, floor) < floor for s in steps
+                )
+                pools[i].append(Way(states, route, sparse))
+    return pools, closest
