@@ -14,8 +14,11 @@ from typing import Any
 import numba
 from numba.extending import is_jitted
 
+PARTS_PER_THREAD = 3  # evens out the load
+ALLOCATORS = {"empty", "zeros", "ones", "full", "copy"}
 
-def _compile(function: Callable[..., Any], fastmath: bool) -> Any:
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
     # Numba's cache misses edits to a callee in another file, so the callees stamp the cache name.
     stamp = 0
     for name in function.__code__.co_names:
@@ -24,7 +27,9 @@ def _compile(function: Callable[..., Any], fastmath: bool) -> Any:
             source = Path(inspect.getfile(callee.py_func)).read_bytes()
             stamp = zlib.crc32(source + callee.py_func.__qualname__.encode(), stamp)
     function.__qualname__ += f"_{stamp:08x}"
-    options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+    # Reference counts are costly, and only a kernel that makes arrays needs them.
+    allocates = not ALLOCATORS.isdisjoint(function.__code__.co_names)
+    options |= {"nogil": True, "error_model": "numpy", "_nrt": allocates}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # no writable cache folder
@@ -45,10 +50,16 @@ def run_split(batch: Callable[..., None], count: int, *arguments: Any, grain: in
     if threads < 2:
         batch(0, count, *arguments)
         return
-    edges = [count * part // threads for part in range(threads + 1)]
+    parts = threads * PARTS_PER_THREAD
+    spans = iter(list(pairwise(count * part // parts for part in range(parts + 1))))
+
+    def work() -> None:
+        for span in spans:
+            batch(*span, *arguments)
+
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(batch, *span, *arguments) for span in pairwise(edges[1:])]
-        batch(0, edges[1], *arguments)
+        others = [pool.submit(work) for _ in range(threads - 1)]
+        work()
         for other in others:
             other.result()
 

@@ -28,6 +28,11 @@ class Edges:
     def tails(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))
 
+    @property
+    def reverse(self) -> np.ndarray:
+        """The position of each edge's reverse."""
+        return np.argsort(self.heads, kind="stable")
+
     def weights(self, kind: str, epsilon: float | None = None) -> np.ndarray:
         """Length times a factor that falls with density and is never below 1."""
         weights = self.lengths.astype(np.float64)
@@ -50,7 +55,7 @@ def measure_edges(
     arguments = cloud, points, indptr, heads, SAMPLE_BLOCKS, lengths, densities
     run_split(_measure, len(points), *arguments, grain=256)
     edges = Edges(indptr, heads, lengths, densities, np.empty(0, np.float32))
-    reverse = np.argsort(heads, kind="stable")
+    reverse = edges.reverse
     measured = _is_measured.py_func(edges.tails, heads)
     lengths, densities = (np.where(measured, a, a[reverse]) for a in (lengths, densities))
     alignment = (

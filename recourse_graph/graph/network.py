@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,11 @@ class Network:
         """The weight per length of a person's first hop: dear, as no data vouch for it."""
         factors = self.weights() / np.maximum(self.edges.lengths, 1e-9)
         return float(np.quantile(factors, 0.9)) if len(factors) else 1.0
+
+    @cached_property
+    def cache(self) -> dict[Any, Any]:
+        """Room for what searches derive from the graph and a goal."""
+        return {}
 
     @cached_property
     def _weights(self) -> dict[tuple[str, float | None], np.ndarray]:

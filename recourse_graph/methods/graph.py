@@ -16,7 +16,7 @@ from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem, Proposal
 
 WEIGHTS = ("density", "knn", "epsilon")
-SEEDS = 3
+SEEDS = 2
 ROUTES_PER_PLAN = 8
 
 

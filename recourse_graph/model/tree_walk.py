@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
 from recourse_graph.jit import kernel, run_split
 from recourse_graph.model.margins import Link, Sweep, score_margin, stretch, to_margins
@@ -12,6 +13,7 @@ from recourse_graph.model.trees import Trees
 from recourse_graph.table.lattice import Lattice, slots_below
 
 COLUMN, LEFT, RIGHT, CUT = range(4)
+LANES = 16
 
 
 class Forest(NamedTuple):
@@ -19,7 +21,6 @@ class Forest(NamedTuple):
     nodes: np.ndarray  # [column or -1, left, right, first slot that goes right]
     numbers: np.ndarray  # threshold or leaf value
     missing: np.ndarray
-    logistic: bool
 
 
 class TreeOracle:
@@ -28,21 +29,26 @@ class TreeOracle:
     exact = True
 
     def __init__(self, trees: Trees, lattice: Lattice, link: Link) -> None:
-        self.link, self.n_slots = link, len(lattice.levels)
+        if trees.logistic:  # the sum of leaves is the log odds already
+            link = Link(float(logit(np.clip(link.low, 1e-300, 1 - 1e-16))), np.inf, 0.0, 1.0)
+        self.link, self.logistic, self.n_slots = link, trees.logistic, len(lattice.levels)
         nodes = np.column_stack([trees.column, trees.left, trees.right, trees.left]).astype(
             np.int32
         )
         numbers = np.where(trees.column < 0, trees.value, trees.threshold)
         _find_cuts(nodes, numbers, lattice.levels, lattice.offsets)
-        self.forest = Forest(trees.roots, nodes, numbers, trees.missing, bool(trees.logistic))
+        self.forest = Forest(trees.roots, nodes, numbers, trees.missing)
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
+        return expit(self._sums(rows)) if self.logistic else self._sums(rows)
+
+    def _sums(self, rows: np.ndarray) -> np.ndarray:
         out = np.zeros(len(rows))
         run_split(_score_rows, len(rows), self.forest, rows, out, grain=256)
         return out
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
-        return to_margins(self.link, self.scores(rows))
+        return to_margins(self.link, self._sums(rows))
 
     def sweep(self, states: np.ndarray, starts: np.ndarray, spans: np.ndarray) -> Sweep:
         count = len(states)
@@ -64,25 +70,24 @@ def _find_cuts(
 
 
 @kernel
-def _score(logistic: bool, total: float) -> float:
-    return 1 / (1 + np.exp(-total)) if logistic else total
-
-
-@kernel
 def _score_rows(begin: int, end: int, forest: Forest, rows: np.ndarray, out: np.ndarray) -> None:
     nodes, numbers, missing = forest.nodes, forest.numbers, forest.missing
+    walkers = np.empty(LANES, np.int64)
     for root in forest.roots:
-        for i in range(begin, end):
-            node = root
-            while nodes[node, COLUMN] >= 0:
-                j = nodes[node, COLUMN]
-                value = rows[i, j]
-                node = (
-                    missing[node] if value != value else nodes[node, LEFT + (value > numbers[node])]
-                )
-            out[i] += numbers[node]
-    for i in range(begin, end):
-        out[i] = _score(forest.logistic, out[i])
+        for first in range(begin, end, LANES):
+            lanes, walking = min(LANES, end - first), True
+            for lane in range(lanes):
+                walkers[lane] = root
+            while walking:  # several rows at once, so that their waits for memory overlap
+                walking = False
+                for lane in range(lanes):
+                    node = walkers[lane]
+                    if nodes[node, COLUMN] >= 0:
+                        value, walking = rows[first + lane, nodes[node, COLUMN]], True
+                        child = nodes[node, LEFT + (value > numbers[node])]
+                        walkers[lane] = missing[node] if value != value else child
+            for lane in range(lanes):
+                out[first + lane] += numbers[walkers[lane]]
 
 
 @kernel
@@ -161,14 +166,14 @@ def _sweep(
                 else:
                     steps[first + free] += numbers[node] - own
                     steps[last + free] -= numbers[node] - own
-        out.own[i] = score_margin(link, _score(forest.logistic, total), low)
+        out.own[i] = score_margin(link, total, low)
         for j in range(n_columns):
             running, current = total, np.float64(out.own[i])
             out.home[i, j] = current
             if home[j]:
-                out.home[i, j] = score_margin(link, _score(forest.logistic, total + home[j]), low)
+                out.home[i, j] = score_margin(link, total + home[j], low)
             for slot in range(span[j, 0], span[j, 1]):
                 if steps[slot + j]:
                     running += steps[slot + j]
-                    current = score_margin(link, _score(forest.logistic, running), low)
+                    current = score_margin(link, running, low)
                 out.levels[i, slot] = current

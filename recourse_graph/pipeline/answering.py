@@ -23,19 +23,38 @@ def answer(engine: Engine, people: People, request: Request, settings: Settings)
     goal = Goal(settings.target, settings.threshold)
     problem = engine.problem(settings.constraints, goal)
     values = np.require(people.values, np.float64, ["C", "W"])
-    scores, problems = score_people(problem, values, people.problems)
-    needy = np.flatnonzero(np.isfinite(scores) & ~goal.met(scores))
+    scores, problems = np.full(len(values), np.nan), dict(people.problems)
+    waiting = np.array([i not in problems for i in range(len(values))], dtype=bool)
+
+    def score(rows: np.ndarray) -> None:
+        scores[rows], rejected = problem.scorer.attempt(values[rows])
+        problems.update({int(rows[i]): reason for i, reason in rejected.items()})
+        waiting[rows] = False
+
+    # Where the trees can tell who needs a plan, the last check is the only call of the model.
+    verdict = hopeless(problem)
+    unsure = (
+        problem.oracle.margins(values) > -1e-3 if problem.oracle.exact and not verdict else True
+    )
+    score(np.flatnonzero(waiting & unsure))
+    needy = np.flatnonzero(waiting | (np.isfinite(scores) & ~goal.met(scores)))
     starts, stays = values[needy], people.stays[needy]
     outcomes: list[Outcome] = []
     verdicts: dict[int, Verdict] = {}
-    if verdict := hopeless(problem):
+    if verdict:
         best_row = problem.network.scores[goal.shortfall(problem.network.scores).argmin()]
         reached = scores[needy] if verdict.cause == "rules" else np.full(len(needy), best_row)
-        outcomes = [Outcome([], score) for score in reached.tolist()]
+        outcomes = [Outcome([], best) for best in reached.tolist()]
         verdicts = dict.fromkeys(range(len(needy)), verdict)
     elif len(needy):
         outcomes = solve(problem, starts, stays, request)
-        if failed := [i for i, outcome in enumerate(outcomes) if not outcome.checked]:
+        for row, outcome in zip(needy, outcomes, strict=True):
+            if outcome.checked:
+                scores[row], waiting[row] = outcome.checked[0][1][0], False
+        score(np.flatnonzero(waiting))
+        if failed := [
+            i for i, o in enumerate(outcomes) if not o.checked and needy[i] not in problems
+        ]:
             arguments = starts[failed], stays[failed], [outcomes[i] for i in failed], request
             found = explain(problem, lambda rules: engine.problem(rules, goal), *arguments)
             verdicts = dict(zip(failed, found, strict=True))
@@ -47,11 +66,11 @@ def answer(engine: Engine, people: People, request: Request, settings: Settings)
 
     place = dict(zip(needy.tolist(), range(len(needy)), strict=True))
     results = []
-    for row, (label, score) in enumerate(zip(people.labels, scores.tolist(), strict=True)):
-        fields: dict[str, Any] = {"score": score, "best_score": score}
+    for row, (label, own) in enumerate(zip(people.labels, scores.tolist(), strict=True)):
+        fields: dict[str, Any] = {"score": own, "best_score": own}
         if row in problems:
             fields = {"status": "invalid", "reason": problems[row]}
-        elif (i := place.get(row)) is None:
+        elif (i := place.get(row)) is None or goal.met(scores[row]):
             fields |= {"status": "already_met", "reason": f"The patient already has {goal}."}
         elif i in verdicts:
             fields |= {"status": "not_found", "best_score": outcomes[i].best_score}
@@ -64,16 +83,6 @@ def answer(engine: Engine, people: People, request: Request, settings: Settings)
             Recourse(label, settings=settings, schema=problem.schema, values=known, **fields)
         )
     return results
-
-
-def score_people(
-    problem: Problem, values: np.ndarray, problems: dict[int, str]
-) -> tuple[np.ndarray, dict[int, str]]:
-    """Scores, NaN for rows that are unreadable or that the model rejects, and why."""
-    readable = np.array([i for i in range(len(values)) if i not in problems], dtype=np.intp)
-    scores = np.full(len(values), np.nan)
-    scores[readable], rejected = problem.scorer.attempt(values[readable])
-    return scores, problems | {int(readable[i]): reason for i, reason in rejected.items()}
 
 
 def make_plan(

@@ -48,7 +48,11 @@ def solve(
     pools = [[p[i] for i in choose(problem, p, request.n_plans, request.refine)] for p in pools]
     outcomes = last_check(problem, pools, closest)
     # The model overruled the search, by rounding at the threshold: ask the model alone.
-    overruled = [i for i, pool in enumerate(pools) if len(outcomes[i].checked) < len(pool)]
+    overruled = [
+        i
+        for i, pool in enumerate(pools)
+        if len(outcomes[i].checked) < len(pool) and np.isfinite(outcomes[i].best_score)
+    ]
     if overruled and retry:
         link = make_link(problem.goal, problem.network.scores, -SAFETY)
         strict = replace(problem, oracle=ModelOracle(problem.scorer, problem.space.lattice, link))
@@ -64,7 +68,7 @@ def last_check(
 ) -> list[Outcome]:
     """Keep only the ways that the user's own model and rules accept, in one call of the model."""
     parts = [[way.states for way in pool] or [closest[i : i + 1]] for i, pool in enumerate(pools)]
-    scores = problem.scorer(np.concatenate([states for part in parts for states in part]))
+    scores, _ = problem.scorer.attempt(np.concatenate([s for part in parts for s in part]))
     met, shortfall = (
         problem.goal.met(scores),
         np.nan_to_num(problem.goal.shortfall(scores), nan=np.inf),
@@ -93,13 +97,21 @@ def _refined_pools(
     closest = tasks.starts.copy()
     if request.method.confined:
         _refine_each(problem, tasks, proposals, pools)
-    for sparse in (False, True):
-        lacking = np.flatnonzero([not pool for pool in pools])
-        if len(lacking):
-            rest = relaxed(problem, subset(tasks, lacking)) if sparse else subset(tasks, lacking)
-            ways, closest[lacking] = refine(problem, rest, [proposals[i] for i in lacking], sparse)
-            for i, way in zip(lacking.tolist(), ways, strict=True):
-                pools[i] += [way] if way else []
+    for attempt in ("quick", "thorough", "sparse"):
+        lacking = np.flatnonzero([not pool for pool in pools]).tolist()
+        if not lacking or (attempt == "thorough" and request.method.confined):
+            continue
+        rest = subset(tasks, lacking)
+        if attempt == "thorough":
+            for i, offered in zip(
+                lacking, request.method.propose(problem, rest, 1, False), strict=True
+            ):
+                proposals[i] = offered
+        rest = relaxed(problem, rest) if attempt == "sparse" else rest
+        offers = [proposals[i] for i in lacking]
+        ways, closest[lacking] = refine(problem, rest, offers, attempt == "sparse")
+        for i, way in zip(lacking, ways, strict=True):
+            pools[i] += [way] if way else []
     if not request.method.confined:
         widen(problem, tasks, proposals, pools, request.n_plans)
     for i, offered in enumerate(proposals):

@@ -19,7 +19,7 @@ from recourse_graph.table.lattice import Lattice
 from recourse_graph.table.schema import Column, Schema
 
 # Changing a column at all costs as much as moving it this many standard deviations.
-LEVER_COST = 1.0
+LEVER_COST = 0.8
 ONE_COLUMN = {"immutable": checks.FROZEN, "increase_only": checks.UP, "decrease_only": checks.DOWN}
 
 

@@ -18,7 +18,7 @@ class Effort(NamedTuple):
     rounds: int
 
 
-WITH_TREES = Effort(4, 8, 24)
+WITH_TREES = Effort(3, 8, 24)
 WITH_CALLS = Effort(4, 6, 20)
 
 

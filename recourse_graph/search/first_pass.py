@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recourse_graph.graph.cloud import NO_STAY
 from recourse_graph.graph.density import embed, nearest
 from recourse_graph.jit import map_split
 from recourse_graph.search.frontier import Tasks
@@ -21,8 +22,10 @@ class Breadth(NamedTuple):
     promising: int  # and this many that meet the goal as they are
 
 
-QUICK = Breadth(8, 24)
+QUICK = Breadth(0, 12)
 THOROUGH = Breadth(1024, 512)
+UNREACHABLE = 1e9
+MOST_TERRAINS = 4
 
 
 class Walk(NamedTuple):
@@ -34,10 +37,35 @@ class Walk(NamedTuple):
         return path_to(self.nodes, self.parents, place)
 
 
+class Terrain(NamedTuple):
+    """Edge weights, and optionally each node's cost to the nearest wanted node (as in A*)."""
+
+    weights: np.ndarray  # with `remaining`, less the fall in it along each edge
+    remaining: np.ndarray | None = None
+
+
+def toward_goal(problem: Problem, weights: np.ndarray) -> Terrain:
+    """The same shortest paths to the promising nodes, found without fanning out."""
+    network, edges = problem.network, problem.network.edges
+    key = id(weights), problem.goal
+    if (terrain := network.cache.get(key)) is None:
+        goals = np.flatnonzero(problem.promising).astype(np.int32)
+        graph = edges.indptr, edges.heads, weights[edges.reverse]
+        everywhere = network.stays, NO_STAY, problem.promising, 0, len(network.rows)
+        nodes, costs, _ = shortest_paths(*graph, goals, np.zeros(len(goals)), *everywhere)
+        remaining = np.full(len(network.rows), UNREACHABLE)
+        remaining[nodes] = costs
+        reduced = np.maximum(weights + remaining[edges.heads] - remaining[edges.tails], 0)
+        if len(network.cache) >= MOST_TERRAINS:
+            network.cache.clear()
+        terrain = network.cache[key] = Terrain(reduced, remaining)
+    return terrain
+
+
 def walk_out(
     problem: Problem,
     tasks: Tasks,
-    weights: np.ndarray,
+    terrain: Terrain,
     wanted: Sequence[np.ndarray],
     enough: Sequence[int],
     at_least: int = 0,
@@ -47,9 +75,11 @@ def walk_out(
     points = embed(problem.cloud, tasks.starts)
     entries, gaps = nearest(problem.cloud, points, network.n_neighbors, tasks.stays)
     prices = gaps * network.entry_price
+    if terrain.remaining is not None:
+        prices += terrain.remaining[entries]
+    graph = edges.indptr, edges.heads, terrain.weights
 
     def walk(i: int) -> Walk:
-        graph = edges.indptr, edges.heads, weights
         avoid = network.stays, tasks.stays[i]
         return Walk(
             *shortest_paths(*graph, entries[i], prices[i], *avoid, wanted[i], enough[i], at_least)
@@ -59,15 +89,16 @@ def walk_out(
 
 
 def nearest_accepted(
-    problem: Problem, tasks: Tasks, weights: np.ndarray, keep: int, breadth: Breadth = QUICK
+    problem: Problem, tasks: Tasks, weights: np.ndarray, keep: int, breadth: Breadth
 ) -> list[list[Proposal]]:
     """For each person, the nearest accepted node, then the cheapest others, `keep` in all.
 
-    Where none is accepted even on a wider look, the best-scoring nodes stand in.
+    Where too few are accepted, the best-scoring nodes stand in.
     """
     network, count = problem.network, len(tasks.starts)
+    terrain = Terrain(weights) if breadth.nearest else toward_goal(problem, weights)
     wanted, enough = [problem.promising] * count, [breadth.promising] * count
-    walks = walk_out(problem, tasks, weights, wanted, enough, breadth.nearest)
+    walks = walk_out(problem, tasks, terrain, wanted, enough, breadth.nearest)
     places = []
     for walk in walks:
         tried = problem.promising[walk.nodes]
@@ -88,11 +119,6 @@ def nearest_accepted(
         chosen = order[first : first + min(size, keep)]
         proposals.append([Proposal(ends[i], walk.route(place[i]), accepted[i]) for i in chosen])
         first += size
-    lacking = np.setdiff1d(np.arange(count), owners[accepted])
-    if len(lacking) and breadth != THOROUGH:
-        wider = nearest_accepted(problem, subset(tasks, lacking), weights, keep, THOROUGH)
-        for i, found in zip(lacking, wider, strict=True):
-            proposals[i] = found
     return proposals
 
 
@@ -104,7 +130,11 @@ def routes_to(
     for marks, nodes in zip(wanted, goals, strict=True):
         marks[list(nodes)] = True
     walks = walk_out(
-        problem, tasks, problem.network.weights(), list(wanted), wanted.sum(axis=1).tolist()
+        problem,
+        tasks,
+        Terrain(problem.network.weights()),
+        list(wanted),
+        wanted.sum(axis=1).tolist(),
     )
     return [
         [walk.route(int(np.append(np.flatnonzero(walk.nodes == node), -1)[0])) for node in nodes]

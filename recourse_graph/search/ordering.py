@@ -20,6 +20,7 @@ from recourse_graph.table.lattice import Lattice
 BANDWIDTH = 0.45  # standard deviations
 RATE = np.float32(0.5 / BANDWIDTH**2)
 MERGE_COST = 50.0  # of changing two columns in one step
+MOST_REFUSALS = 32  # steps found to leave the data before the search gives up; each is a full scan
 FLOW_WEIGHT = 2.0
 PRIOR_MOVES = 2.0  # each way, so that scarce transitions leave the order to density
 AGAINST_FLOW = 0.2  # a move is refused if a smaller share of patients went its way
@@ -152,7 +153,7 @@ def _flow_share(
         along += weights[m] * np.float32((after[m] > before[m]) == (end > start))
         total += weights[m]
     prior = PRIOR_MOVES * (overlap + 1e-6) / max(float(crossings), 1.0)
-    return (along + prior) / (total + 2 * prior)
+    return float((along + prior) / (total + 2 * prior))
 
 
 @kernel
@@ -191,7 +192,7 @@ def find_way(
         at[0, 0, a] = anchor[0, 0, a] = offsets[a]
     # Density is costly, so it is first checked only along the order that wins without it.
     for careful in range(2 if k else 0):
-        kept = 1
+        kept, refusals = 1, 0
         for layer in range(n_moves):
             for offer in range(kept * k):
                 held, mover = at[layer, offer // k], offer % k
@@ -239,6 +240,9 @@ def find_way(
                     stands = first_broken(rules, lattice, before, after, np.int64(0)) < 0
                     if stands and careful:
                         stands = step_density(cloud, before, after, stay, floor, floor) >= floor
+                        refusals += not stands
+                        if refusals > MOST_REFUSALS:
+                            return way[:0]
                     if not stands:
                         merged[offer] = True
                         offers[offer] = cost + MERGE_COST if layer + 1 < n_moves else np.inf

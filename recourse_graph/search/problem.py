@@ -103,5 +103,5 @@ class Problem:
         return np.random.default_rng([self.seed, zlib.crc32(canonical.tobytes())])
 
 
-def subset(tasks: Tasks, chosen: np.ndarray) -> Tasks:
+def subset(tasks: Tasks, chosen: np.ndarray | list[int]) -> Tasks:
     return Tasks(*(array[chosen] for array in tasks))

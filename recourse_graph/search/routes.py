@@ -6,19 +6,38 @@ from itertools import pairwise
 
 import numpy as np
 
+from recourse_graph.graph.density import embed, nearest
 from recourse_graph.graph.support import step_density
 from recourse_graph.rules.checks import first_broken
 from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem
 
 NO_FLOOR = -1e30
+BLENDED = 6
 
 
 def waypoints(
-    problem: Problem, tasks: Tasks, task: int, route: list[int], end: np.ndarray
+    problem: Problem,
+    tasks: Tasks,
+    task: int,
+    route: list[int],
+    end: np.ndarray,
+    blend: bool = False,
 ) -> np.ndarray:
-    """The person, the route's nodes projected onto them, and the end."""
-    nodes = problem.project(tasks, np.full(len(route), task), problem.network.values[route])
+    """The person, the route's nodes projected onto them, and the end.
+
+    With `blend`, a node gives way to the mean of its neighbourhood, which is nobody's record.
+    """
+    network = problem.network
+    rows = network.values[route]
+    if blend and route:
+        around = nearest(
+            problem.cloud, embed(problem.cloud, rows), BLENDED, tasks.stays[[task] * len(route)]
+        )[0]
+        values = np.where(around[..., None] >= 0, network.values[around], np.nan)
+        means = np.nansum(values, axis=1) / np.maximum(np.isfinite(values).sum(axis=1), 1)
+        rows = np.where(problem.schema.is_category | np.isnan(rows), rows, means)
+    nodes = problem.project(tasks, np.full(len(route), task), rows)
     states = np.vstack([tasks.starts[task], nodes, end])
     # A one-way column never turns back, so it must not pass its last value either.
     up, down = problem.space.one_way

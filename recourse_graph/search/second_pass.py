@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recourse_graph.graph.density import lowered
+from recourse_graph.graph.support import step_density
 from recourse_graph.jit import map_split
 from recourse_graph.search.endpoints import cheapest_endpoints
 from recourse_graph.search.frontier import Tasks
@@ -34,17 +35,33 @@ def refine(
     """Each task's best way: column by column if the data allow, else along the route."""
     seeds = [[proposal.end for proposal in offered] for offered in proposals]
     states, ends, found, closest = direct_ways(problem, tasks, seeds)
-    ways: list[Way | None] = []
-    for task, offered in enumerate(proposals):
-        route = offered[0].route if offered else []
-        goals = [(route, ends[task])] if found[task] else []
-        goals += [(proposal.route, proposal.end) for proposal in offered if proposal.accepted]
-        way = states[task]
-        while not len(way) and goals:
-            route, end = goals.pop(0)
-            points = waypoints(problem, tasks, task, route, end)
-            way = shortcut_route(problem, points, tasks.floors[task], tasks.stays[task])
-        ways.append(Way(way, route, sparse) if len(way) else None)
+    routes = [offered[0].route if offered else [] for offered in proposals]
+
+    def follow(task: int, end: np.ndarray) -> np.ndarray:
+        points = waypoints(problem, tasks, task, routes[task], end, blend=True)
+        return shortcut_route(problem, points, tasks.floors[task], tasks.stays[task])
+
+    for task in np.flatnonzero(found & [not len(way) for way in states]).tolist():
+        states[task] = follow(task, ends[task])
+    # The cheapest end may lie apart from the route's: look for one that the route does reach.
+    stuck = [
+        t for t, offered in enumerate(proposals) if found[t] and not len(states[t]) and offered
+    ]
+
+    def near_route(i: int, end: np.ndarray) -> bool:
+        task = stuck[i]
+        floor, stay = tasks.floors[task], tasks.stays[task]
+        return step_density(problem.cloud, seeds[task][0], end, stay, floor, floor) >= floor
+
+    if stuck:
+        again = cheapest_endpoints(
+            problem, subset(tasks, stuck), [seeds[t] for t in stuck], near_route
+        )
+        for task, end, reached in zip(stuck, again.ends, again.found, strict=True):
+            states[task] = follow(task, end) if reached else states[task]
+    ways = [
+        Way(s, route, sparse) if len(s) else None for s, route in zip(states, routes, strict=True)
+    ]
     return Refined(ways, closest)
 
 
