@@ -1,0 +1,73 @@
+"""`recourse-graph demo`: the whole job on the simulated cohort."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+import pandas as pd
+
+from recourse_graph.cli.default_model import describe_quality, train_model
+from recourse_graph.cli.outputs import check_output, write_actions
+from recourse_graph.datasets import ICU_FEATURES, make_icu
+from recourse_graph.planner import RecoursePlanner
+from recourse_graph.results.wording import counted
+from recourse_graph.rules.constraints import Constraints, Prerequisite
+
+TRAINING_STAYS, HELD_OUT_STAYS = 300, 40
+PLANNING_HOUR = 12
+THRESHOLD = 0.75
+
+# The simulated illness is shock with fever, so each vital sign has one healthy direction.
+RULES = Constraints(
+    immutable=["Age", "Gender"],
+    increase_only=["GCS", "SysBP", "MAP", "Urine"],
+    decrease_only=["MechVent", "FiO2", "HR", "Temp", "Lactate", "Creatinine"],
+    bounds={
+        "HR": (60, 100),
+        "SysBP": (90, 140),
+        "MAP": (65, 90),
+        "Temp": (36.5, 38.0),
+        "Urine": (30, 120),
+    },
+    max_step={"FiO2": 0.2},
+    prerequisites=[
+        Prerequisite(
+            "MechVent",
+            to={0},
+            needs={
+                "GCS": (11, None),
+                "FiO2": (None, 0.4),
+                "MAP": (65, None),
+                "Lactate": (None, 2.5),
+            },
+        ),
+        *(Prerequisite(name, needs={"MAP": (65, None)}) for name in ("Lactate", "Urine", "FiO2")),
+    ],
+    relations=[("MAP", "<", "SysBP")],
+)
+
+
+def run(args: Namespace) -> None:
+    check_output("--out", args.out, {})
+    data = make_icu(TRAINING_STAYS + HELD_OUT_STAYS)
+    train, held_out = data[data["stay"] <= TRAINING_STAYS], data[data["stay"] > TRAINING_STAYS]
+    model = train_model(train[ICU_FEATURES], train["ready"], n_trees=40)
+    scores = model.predict_proba(held_out[ICU_FEATURES])[:, 1]
+    print(f"A model of readiness to leave the ICU, trained on {TRAINING_STAYS} simulated stays.")
+    print(describe_quality(held_out["ready"], scores, counted(HELD_OUT_STAYS, "stay")), flush=True)
+
+    planner = RecoursePlanner(model, target=1, threshold=THRESHOLD, constraints=RULES)
+    planner.fit(
+        train[ICU_FEATURES], groups=train["stay"], times=pd.to_timedelta(train["hour"], "h")
+    )
+    cohort = planner.plan_many(held_out[held_out["hour"] == PLANNING_HOUR].set_index("stay"))
+    write_actions(cohort, args.out)
+
+    found = sorted((r for r in cohort if r.plans), key=lambda r: r.plans[0].n_steps)
+    for result in found[len(found) // 4 :: max(len(found) // 4, 1)][:3]:  # short to long
+        print(f"\n{result}")
+    met = sum(result.status == "already_met" for result in cohort)
+    print(
+        f"\nOf {len(cohort)} simulated patients at hour {PLANNING_HOUR}, {len(found)} have a plan "
+        f"and {met} need none. Their actions are in {args.out}."
+    )
