@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from recourse_graph.atomic import FilePath
 from recourse_graph.graph.export import to_networkx
 from recourse_graph.methods import Graph, Method, read_method
 from recourse_graph.model.target import Goal, read_goal
@@ -20,6 +21,7 @@ from recourse_graph.pipeline.people import read_endpoint, read_patient, read_peo
 from recourse_graph.pipeline.reviewing import measure, order_endpoint, plans_of, review
 from recourse_graph.pipeline.solving import Request
 from recourse_graph.pipeline.spreading import answer_all
+from recourse_graph.pipeline.storage import load_engine, save_engine
 from recourse_graph.results.cohort import Cohort
 from recourse_graph.results.plan import Plan
 from recourse_graph.results.recourse import Recourse, Settings
@@ -196,6 +198,22 @@ class RecoursePlanner:
         """
         fitted = self._engine.fitted
         return suggest(fitted.schema, fitted.network.history, column, to, share)
+
+    def save(self, path: FilePath) -> None:
+        """Write all but the model to one file. It holds patients' rows, so only you can read it."""
+        save_engine(self._engine, path)
+
+    @classmethod
+    def load(cls, path: FilePath, model: Any, *, n_jobs: int | None = None) -> Self:
+        """A saved planner, joined to the model that it was fitted with.
+
+        Raises ValueError if the model scores differently, or the file is damaged or too new.
+        """
+        engine = load_engine(path, model)
+        planner = cls(model, engine.options.target, n_jobs=n_jobs)
+        planner.options, planner._fitted_engine = engine.options, engine
+        planner.problem()
+        return planner
 
     def to_networkx(self, method: Graph | None = None) -> nx.Graph:
         """The weighted graph. Nodes are positions of training rows; of equal rows, the first."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -34,7 +35,7 @@ class Engine:
         self._problems: dict[tuple[str, Goal], Problem] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.scorer.model, self.options, self.fitted)
+        return Engine, (self.scorer.model, self.options, _without_caches(self.fitted))
 
     def problem(self, constraints: Constraints, goal: Goal) -> Problem:
         key = repr(constraints), goal
@@ -73,3 +74,11 @@ class Engine:
         found = TreeOracle(trees, lattice, link).scores(fitted.network.values[:4096])
         agree = np.abs(found - expected).max() <= TREE_TOLERANCE * np.abs(expected).max()
         return trees if agree else None
+
+
+def _without_caches(record: Any) -> Any:
+    """A shallow copy of nested dataclasses, without what other threads may be adding to them."""
+    if not is_dataclass(record) or isinstance(record, type):
+        return record
+    parts = {part.name: _without_caches(getattr(record, part.name)) for part in fields(record)}
+    return replace(record, **parts)
