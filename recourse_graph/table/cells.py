@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from itertools import compress
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -66,17 +67,27 @@ def _tidy(text: str) -> str:
 
 
 def rows_to_frame(
-    rows: list[Row], text_keys: set[str], decimal: str | None, *, expect_point: bool
+    rows: list[Row],
+    text_keys: set[str],
+    decimal: str | None,
+    *,
+    expect_point: bool,
+    keep_unreadable: bool = False,
 ) -> pd.DataFrame:
     """Find the header among `rows` and give each column below it a type.
 
     `expect_point` reads 1.234 as a decimal when nothing else in the table settles it.
+    `keep_unreadable` leaves words in their cells and reads the numbers around them.
     """
     rows = [row for row in rows if any(map(str.strip, row.cells))]
     if not rows:
         raise ValueError("the file is empty.")
     start = _find_header(rows[:_ROWS_SEARCHED_FOR_HEADER])
     columns = _split_columns(rows[start], rows[start + 1 :])
+    words: dict[str, pd.Series] = {}
+    for position, column in enumerate(columns):
+        if keep_unreadable and name_key(column.name) not in text_keys:
+            columns[position], words[column.name] = _set_words_aside(column)
 
     marks = {
         column.name: _possible_marks(column, decimal)
@@ -97,7 +108,21 @@ def rows_to_frame(
             _refuse_broken_numbers(column, decimal)
             _refuse_respelt_levels(column)
             typed[column.name] = _as_text(column)
-    return pd.DataFrame(typed)
+    frame = pd.DataFrame(typed)
+    for name, cells in words.items():
+        if cells.notna().any():
+            frame[name] = frame[name].astype(object).where(cells.isna(), cells).infer_objects()
+    return frame
+
+
+def _set_words_aside(column: _Column) -> tuple[_Column, pd.Series]:
+    """Return the column with only its numbers, or else its booleans, and the cells taken out."""
+    kept = np.fromiter(map(_is_number, column.values), bool)
+    if not kept.any():
+        kept = np.array([value.lower() in _BOOLEANS for value in column.values], bool)
+    codes = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)[column.codes]
+    readable = column._replace(values=list(compress(column.values, kept)), codes=codes)
+    return readable, _as_text(column).where(codes < 0)
 
 
 def _is_number(text: str) -> bool:

@@ -27,6 +27,7 @@ def read_table(
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    keep_unreadable: bool = False,
 ) -> pd.DataFrame:
     """Read a table from a CSV, TSV, Parquet or xlsx file, as people save them.
 
@@ -37,7 +38,8 @@ def read_table(
     that the file has, in any letter case, stay text, so that ids keep their leading zeros. Of a
     workbook, the visible sheet with the most filled cells is read.
 
-    Raises a one-line ValueError, naming the line and the fix, where the file is ambiguous.
+    Raises a one-line ValueError, naming the line and the fix, where the file is ambiguous. With
+    `keep_unreadable`, a stray word among numbers is no error: it stays in its cell, as text.
 
     >>> people = read_table("people.csv", text_columns=["patient"])  # doctest: +SKIP
     """
@@ -59,7 +61,9 @@ def read_table(
         else:
             rows, delimiter = _read_delimited(path, delimiter, encoding)
         # Semicolons come from places where 1.234 may mean a thousand and more.
-        return rows_to_frame(rows, text_keys, decimal, expect_point=delimiter != ";")
+        return rows_to_frame(
+            rows, text_keys, decimal, expect_point=delimiter != ";", keep_unreadable=keep_unreadable
+        )
     except ValueError as error:
         raise ValueError(f"{path.name}: {' '.join(str(error).splitlines())}") from error
 
