@@ -12,6 +12,7 @@ import pandas as pd
 from recourse_graph.atomic import FilePath
 from recourse_graph.graph.export import to_networkx
 from recourse_graph.methods import Graph, Method, read_method
+from recourse_graph.methods.generated import Generated, generate
 from recourse_graph.model.target import Goal, read_goal
 from recourse_graph.pipeline.answering import answer
 from recourse_graph.pipeline.engine import Engine
@@ -156,6 +157,15 @@ class RecoursePlanner:
         return Recourse(
             person.labels[0], settings=settings, schema=problem.schema, values=start, **fields
         )
+
+    def generate(self, patient: Any, method: str | Method, n: int = 1) -> Generated:
+        """`n` endpoints of "dice" or "growing_spheres" and their search paths, before snapping.
+
+        Raises ValueError for a patient who cannot be planned for, or already meets the target.
+        """
+        chosen, count = read_method(method), whole_number(n, "n", 1, MOST_PLANS)
+        person = read_patient(self._engine.fitted, patient, None)
+        return generate(self.problem(), chosen, person.values, person.stays, count)
 
     def check(
         self, states: Any, *, stay: Any = None, constraints: Constraints | None = None

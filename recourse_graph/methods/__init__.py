@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from recourse_graph.messages import suggestion
 from recourse_graph.methods.base import Method
+from recourse_graph.methods.dice import Dice
+from recourse_graph.methods.generated import Generated
 from recourse_graph.methods.graph import Graph
+from recourse_graph.methods.growing_spheres import GrowingSpheres
+from recourse_graph.methods.local_face import LocalFace
 
-__all__ = ["Graph", "Method"]
+__all__ = ["Dice", "Generated", "Graph", "GrowingSpheres", "LocalFace", "Method"]
 
-METHODS = {method.name: method for method in (Graph,)}
+METHODS: dict[str, Callable[[], Method]] = {
+    method.name: method for method in (Graph, LocalFace, GrowingSpheres, Dice)
+}
 
 
 def read_method(given: str | Method) -> Method:
