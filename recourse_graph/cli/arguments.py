@@ -18,6 +18,7 @@ example:
   {PROGRAM} plan --train train.csv --people people.csv --label ok \\
       --target 1 --immutable age sex --out actions.csv --report report.html"""
 COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
+ORDERS: dict[str, Any] = COLUMNS | {"metavar": "COLUMN=LEVELS"}
 COLUMN: dict[str, Any] = {"metavar": "COLUMN"}
 FILE: dict[str, Any] = {"type": lambda text: Path(text).expanduser(), "metavar": "FILE"}
 
@@ -98,7 +99,7 @@ def _columns(plan: ArgumentParser) -> None:
     add("--categorical", **COLUMNS, help="columns of numbers that are codes")
     add(
         "--ordered",
-        **COLUMNS | {"metavar": "COLUMN=LEVELS"},
+        **ORDERS,
         help="a category's levels from lowest to highest, as in pain=none,mild,severe",
     )
 

@@ -26,12 +26,15 @@ def train_model(
     X: pd.DataFrame, y: Any, categorical: Collection[str] = (), seed: int = 0, n_trees: int = 100
 ) -> Pipeline:
     """Gradient-boosted trees that take text, codes and missing values as they come."""
-    numbers = [n for n in X if pd.api.types.is_numeric_dtype(X[n]) and n not in categorical]
+    filled = [name for name in X if X[name].notna().any()]  # the trees refuse an empty column
+    numbers = [n for n in filled if pd.api.types.is_numeric_dtype(X[n]) and n not in categorical]
     encoder = OneHotEncoder(
         handle_unknown="infrequent_if_exist", max_categories=MOST_LEVELS, sparse_output=False
     )
     columns = make_column_transformer(
-        (FunctionTransformer(_as_floats), numbers), remainder=encoder, sparse_threshold=0
+        (FunctionTransformer(_as_floats), numbers),
+        (encoder, [n for n in filled if n not in numbers]),
+        sparse_threshold=0,
     )
     trees = HistGradientBoostingClassifier(
         max_iter=n_trees,

@@ -25,7 +25,7 @@ class Training:
     stays: pd.Series | None
     times: pd.Series | None
     categorical: list[str]
-    ordered: dict[str, list[Any]]
+    ordered: dict[Any, list[Any]]
 
 
 @dataclass(frozen=True)
