@@ -121,7 +121,8 @@ def _grow(
             if len(enemies):
                 distances = euclidean(problem.schema, tasks.starts[task], enemies)
                 search.enemies = list(enemies[np.argsort(distances, kind="stable")[:ENEMIES]])
-            going += [task] * search.advance(len(enemies) > 0)
+            if search.advance(len(enemies) > 0):
+                going.append(task)
         active = going
     return searches
 

@@ -104,7 +104,7 @@ class _Walker:
         self, problem: Problem, keep: int, nodes: np.ndarray, states: np.ndarray,
         margins: np.ndarray,
     ) -> bool:  # fmt: skip
-        """Move to the neighbour with the most gain for its distance; False when the walk is over."""
+        """Move to the neighbour with the most gain for its distance; False if the walk is over."""
         distances = euclidean(problem.schema, self.state, states)
         if len(accepted := np.flatnonzero(margins >= 0)):
             ranked = np.lexsort((distances[accepted], ~problem.network.dense[nodes[accepted]]))
