@@ -44,16 +44,20 @@ def read_stays(groups: Any, times: Any, n_rows: int) -> Stays | None:
     if times is None:
         return Stays(names, codes, None, None)
     moments = _series(times, "times", n_rows).infer_objects()
-    if pd.api.types.infer_dtype(moments) in ("date", "datetime"):
+    if isinstance(moments.dtype, pd.PeriodDtype):
+        moments = moments.dt.start_time
+    elif pd.api.types.infer_dtype(moments) in ("date", "datetime"):
         moments = pd.to_datetime(moments, utc=True)
     if moments.dtype.kind in "mM":
         hours = (moments - moments.min()) / pd.Timedelta(hours=1)
         return Stays(names, codes, hours.to_numpy(np.float64), "hours")
-    if moments.dtype.kind not in "fiu" or not np.isfinite(moments.to_numpy(np.float64)).all():
+    if moments.dtype.kind not in "fiu":
         raise ValueError(
-            "times must be finite numbers, datetimes or timedeltas; the first is "
-            f"{plain(moments.iloc[0])!r}. Convert text with pandas.to_datetime."
+            "times must be numbers, datetimes or timedeltas; the first is "
+            f"{plain(moments.iloc[0])!r} ({moments.dtype}). Convert text with pandas.to_datetime."
         )
+    if (endless := np.isinf(moments.to_numpy(np.float64))).any():
+        raise ValueError(f"times is infinite at row {endless.argmax()}.")
     return Stays(names, codes, moments.to_numpy(np.float64), "")
 
 
@@ -75,7 +79,11 @@ def chronology(stays: Stays) -> tuple[np.ndarray, np.ndarray]:
     follows = np.diff(stays.codes[order], prepend=-1) == 0
     waits = np.diff(times[order], prepend=0)
     if (timed := follows & (waits > 0)).any():
-        follows &= waits <= GAP_FACTOR * np.quantile(waits[timed], 0.75)
+        # Stays count alike, or a few closely monitored ones would make gaps of all other waits.
+        owners = stays.codes[order][timed]
+        weights = 1 / np.bincount(owners)[owners]
+        usual = np.quantile(waits[timed], 0.75, weights=weights, method="inverted_cdf")
+        follows &= waits <= GAP_FACTOR * usual
     return order, follows
 
 

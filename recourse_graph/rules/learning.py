@@ -1,4 +1,4 @@
-"""Rules and prerequisites read off real stays."""
+"""Rules read off real stays: what never changes, what moves one way, and what is a clock."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from recourse_graph.rules.constraints import Constraints
 from recourse_graph.table.schema import Schema
 
 ENOUGH_STAYS = 10
+# For a column that starts out missing: a test that is seldom repeated also looks constant.
+ENOUGH_LATE_STAYS = 100
+CLOCK_DRIFT = 0.03  # the error allowed in a clock's estimated pace
 CHARTING_ERRORS = 0.03  # the share of stays that may contradict a rule
 WORDS = {
     "immutable": "cannot change: it stayed the same",
@@ -19,6 +22,8 @@ WORDS = {
     "increase_only": "may only increase: it only rose",
     "decrease_only": "may only decrease: it only fell",
 }
+
+Verdict = tuple[str, int, int]  # the fields of a LearnedRule after its column
 
 
 @dataclass(frozen=True)
@@ -48,41 +53,45 @@ def can_learn(stays: Stays) -> bool:
 
 def learn_rules(schema: Schema, values: np.ndarray, stays: Stays) -> list[LearnedRule]:
     order, _ = chronology(stays)
+    first_rows = order[np.diff(stays.codes[order], prepend=-1) != 0]
     learned = []
     for j, column in enumerate(schema.columns):
         rows = order[~np.isnan(values[order, j])]
-        times = None if stays.times is None or not column.ordered else stays.times[rows]
-        if found := _learn_column(values[rows, j], stays.codes[rows], times):
+        cells, codes = values[rows, j], stays.codes[rows]
+        known_at_start = np.count_nonzero(~np.isnan(values[first_rows, j]))
+        arrives_late = known_at_start < _count(codes) / 2
+        found = _constancy(cells, codes, ENOUGH_LATE_STAYS if arrives_late else ENOUGH_STAYS)
+        if not found and stays.times is not None and column.ordered:
+            found = _direction(cells, codes, stays.times[rows])
+        if found:
             learned.append(LearnedRule(column.name, *found))
     return learned
 
 
-def _learn_column(
-    cells: np.ndarray, codes: np.ndarray, times: np.ndarray | None
-) -> tuple[str, int, int] | None:
+def _count(stay: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(stay)))
+
+
+def _verdict(kind: str, exceptions: int, total: int, enough: int = ENOUGH_STAYS) -> Verdict | None:
+    allowed = max(CHARTING_ERRORS * total, total >= 2 * ENOUGH_STAYS)
+    return (kind, total - exceptions, total) if total >= enough and exceptions <= allowed else None
+
+
+def _constancy(cells: np.ndarray, codes: np.ndarray, enough: int) -> Verdict | None:
     within = codes[1:] == codes[:-1]
-    changes, stay = np.diff(cells)[within], codes[1:][within]
+    moving = _count(codes[1:][within & (np.diff(cells) != 0)])
+    verdict = _verdict("immutable", moving, _count(codes[1:][within]), enough)
+    return None if verdict and _is_rare_event(cells, codes, moving) else verdict
 
-    def stays_with(chosen: np.ndarray) -> int:
-        return int(np.count_nonzero(np.bincount(stay[chosen])))
 
-    def holds(exceptions: int, total: int) -> bool:
-        return total >= ENOUGH_STAYS and exceptions <= max(CHARTING_ERRORS * total, total >= 20)
-
-    watched, moving = stays_with(np.ones(len(stay), bool)), stays_with(changes != 0)
-    if holds(moving, watched) and not _is_rare_event(cells, codes, moving):
-        return "immutable", watched - moving, watched
-    if times is None:
-        return None
-    waits = np.diff(times)[within]
-    if holds(off_pace := stays_with(_off_pace(changes, waits, stay)), watched):
-        return "clock", watched - off_pace, watched
+def _direction(cells: np.ndarray, codes: np.ndarray, times: np.ndarray) -> Verdict | None:
+    # Rows that are tied in time have no order, and so show no direction.
+    moves = (codes[1:] == codes[:-1]) & (np.diff(times) > 0) & (np.diff(cells) != 0)
+    changes, stay = np.diff(cells)[moves], codes[1:][moves]
     for kind, wrong in (("increase_only", changes < 0), ("decrease_only", changes > 0)):
-        if holds(
-            against := stays_with(wrong & (waits > 0)),
-            moved := stays_with((changes != 0) & (waits > 0)),
-        ):
-            return kind, moved - against, moved
+        if one_way := _verdict(kind, _count(stay[wrong]), _count(stay)):
+            off = _off_pace(cells, codes, times, np.flatnonzero(moves) + 1)
+            return _verdict("clock", _count(off), _count(np.append(stay, off))) or one_way
     return None
 
 
@@ -93,28 +102,35 @@ def _is_rare_event(cells: np.ndarray, codes: np.ndarray, moving: int) -> bool:
     """
     if moving < 3:
         return False
-    unusual = np.count_nonzero(np.bincount(codes[cells != np.median(cells)]))
-    return bool(moving > unusual / 2)
+    return moving > _count(codes[cells != np.median(cells)]) / 2
 
 
-def _off_pace(changes: np.ndarray, waits: np.ndarray, stay: np.ndarray) -> np.ndarray:
-    """Which changes leave a value a whole tick away from a clock that all stays share."""
-    moved = changes != 0
-    if not moved.any() or not waits.any():
-        return np.ones(len(changes), bool)
-    tick = np.median(np.abs(changes[moved]))
-    pace = np.median(
-        (np.bincount(stay, changes) / np.maximum(np.bincount(stay, waits), 1e-12))[stay]
-    )
-    # A value that ticks once or twice a stay, such as the end of ventilation, is no clock.
-    if moved.sum() < 3 * len(np.unique(stay)) and not moved.all():
-        return np.ones(len(changes), bool)
-    if np.mean(changes == np.median(changes)) > 1 - CHARTING_ERRORS:  # it counts the rows
-        return changes != np.median(changes)
-    lag = np.cumsum(changes - pace * waits)
-    first = np.flatnonzero(np.diff(stay, prepend=-1))
-    lag -= np.repeat((lag - (changes - pace * waits))[first], np.diff(first, append=len(stay)))
-    return (np.abs(lag) > tick) | (changes * pace < 0) | (pace == 0)
+def _off_pace(
+    cells: np.ndarray, codes: np.ndarray, times: np.ndarray, ticks: np.ndarray
+) -> np.ndarray:
+    """The stays in which a value strays from a clock that all share. It changed at rows `ticks`.
+
+    A clock may be rounded, as the day of the stay is, so it may lag by up to its resolution.
+    """
+    within = codes[1:] == codes[:-1]
+    changes = np.diff(cells)[within]
+    if (usual := np.median(changes)) and np.mean(changes == usual) > 1 - CHARTING_ERRORS:
+        return codes[1:][within][changes != usual]  # it counts the rows
+    starts = np.flatnonzero(np.append(True, ~within))
+    _, first, counts = np.unique(codes[ticks], return_index=True, return_counts=True)
+    begin, end = ticks[first], ticks[first + counts - 1]
+    if (counts > 1).any():
+        begin, end = begin[counts > 1], end[counts > 1]
+    else:
+        begin = starts[np.searchsorted(starts, end, side="right") - 1]
+    pace = np.median((cells[end] - cells[begin]) / (times[end] - times[begin]))
+
+    def spread(figures: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(figures, starts) - np.minimum.reduceat(figures, starts)
+
+    resolution = np.diff(np.unique(cells)).min()
+    allowed = resolution + CLOCK_DRIFT * abs(pace) * spread(times)
+    return codes[starts][spread(cells - pace * times) > allowed]
 
 
 def applicable(learned: Sequence[LearnedRule], own: Constraints) -> LearnedRules:

@@ -47,7 +47,8 @@ def suggest(
     if not 0.5 <= share <= 1:
         raise ValueError(f"share: expected a number from 0.5 to 1, got {share!r}.")
     mover = schema.position(name, "column")
-    goal = read_condition(to if isinstance(to, set | frozenset | tuple) else {to}, "to")
+    levels = set(to) if isinstance(to, set | frozenset | list) else {to}
+    goal = read_condition(to if isinstance(to, tuple) else levels, "to")
 
     def cells(j: int) -> np.ndarray:
         return (history.values[j] * schema.spread[j]).round(schema.columns[j].decimals)
