@@ -108,9 +108,11 @@ def test_european_files_give_the_same_plans():
 def test_unreadable_patients_are_recorded():
     expected = planned(PLAN)[3].plans[0].actions
     people = pd.read_csv("people.csv", dtype=str)
-    people.loc[0, "MAP"], people.loc[1, "Dose"], people.loc[2, "Ward"] = "low", "<0.1", "Surgical"
+    people.loc[0, "MAP"], people.loc[1, "Dose"], people.loc[2, "Ward"] = "low", "<0.1", "burns"
+    people.loc[3, "Ward"], people.loc[3, "Id"] = people.loc[3, "Ward"].upper(), None
     people.to_csv("people.csv", index=False)
-    cohort = planned(PLAN)
+    cohort = planned(f"{PLAN} --id id")
+    assert cohort[3].label == "row 4"
     assert [result.status for result in cohort] == ["invalid"] * 3 + ["found"]
     assert "'<0.1'" in cohort[1].reason
     assert cohort[3].plans[0].actions == expected

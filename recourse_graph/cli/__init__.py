@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ MISTAKE, BROKEN_PIPE, INTERRUPTED = 2, 141, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A user's mistake is one line on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a column name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = build_parser().parse_args(argv)
         import_module(f"{__name__}.{args.command}").run(args)

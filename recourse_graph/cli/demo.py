@@ -23,6 +23,7 @@ RULES = Constraints(
     increase_only=["GCS", "SysBP", "MAP", "Urine"],
     decrease_only=["MechVent", "FiO2", "HR", "Temp", "Lactate", "Creatinine"],
     bounds={
+        "FiO2": (0.3, None),
         "HR": (60, 100),
         "SysBP": (90, 140),
         "MAP": (65, 90),

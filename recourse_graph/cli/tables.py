@@ -81,10 +81,14 @@ def read_people(args: Namespace, training: Training) -> People:
         hint = "" if args.model else " Leave out what is no feature with --ignore, --id or --group."
         raise ValueError(f"{args.people.name} lacks the column {listing(absent)}.{hint}")
     columns, owner = list(table), f"the columns of {args.people.name}"
+    for name in text:
+        table[name] = _respelt(table[name], X[name])
+    rows = pd.Series(range(1, len(table) + 1))
     if args.id:
-        table.index = pd.Index(table[find_column(args.id, columns, "--id", owner)].to_numpy())
+        ids = table[find_column(args.id, columns, "--id", owner)]
+        table.index = pd.Index(ids.fillna("row " + rows.astype(str)).to_numpy())
     else:
-        table.index = pd.RangeIndex(1, len(table) + 1)
+        table.index = pd.Index(rows)
     by = args.by and find_column(args.by, columns, "--by", owner)
     stays = table[group[0]] if group and group[0] in table else None
     return People(table[list(X)], stays, by if by is None or by in X else table[by])
@@ -101,6 +105,14 @@ def _read(path: Path, args: Namespace, text: list[str], lenient: bool = False) -
         encoding=args.encoding,
         keep_unreadable=lenient,
     )
+
+
+def _respelt(cells: pd.Series, trained: pd.Series) -> pd.Series:
+    """Read "Male" as the training table's "male", unless that table has both."""
+    levels = pd.Series(trained.dropna().unique(), dtype=object)
+    keys = levels.map(name_key).drop_duplicates(keep=False)
+    spellings = dict(zip(keys, levels[keys.index], strict=True))
+    return cells.map(lambda cell: spellings.get(name_key(cell), cell), na_action="ignore")
 
 
 def _read_order(typed: str, X: pd.DataFrame) -> tuple[str, list[Any]]:

@@ -89,6 +89,8 @@ def legend_below(ax: Axes, points_down: float = 34, **options: Any) -> None:
         bbox_to_anchor=(0.5, 0),
         bbox_transform=ax.transAxes + shift,
         ncols=3,
+        columnspacing=1.2,
+        handlelength=1.5,
         frameon=False,
         fontsize="small",
         **options,

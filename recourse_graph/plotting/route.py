@@ -25,7 +25,7 @@ SHADES = {0.98: "#efefef", 0.9: "#dddddd", 0.7: "#c8c8c8", 0.4: "#b0b0b0"}  # by
 GOAL_SHARE = 0.9
 MOST_SMALL_MARKS = 12  # a longer plan needs wider marks, for ranges of two-digit steps
 MOST_TICKS = 12
-ROOM_FOR_A_NUMBER = 0.04  # of the picture's width
+ROOM_FOR_A_NUMBER = 0.05  # of the picture's width
 
 
 def plot_route(
@@ -141,7 +141,7 @@ def _draw_density(ax: Axes, points: np.ndarray, met: np.ndarray, limits: np.ndar
     if len(levels):
         shades = list(SHADES.values())[-len(levels) :]
         ax.contourf(heights, [*levels, heights.max()], colors=shades, extent=extent, origin="lower")
-        handles.append(Patch(color=SHADES[0.7], label="density of the data"))
+        handles.append(Patch(color=SHADES[0.7], label="data density"))
     heights, levels = surface(points[met], [GOAL_SHARE])
     if len(levels):
         ax.contour(heights, levels, colors=ORANGE, linestyles="--", extent=extent, origin="lower")
@@ -151,9 +151,9 @@ def _draw_density(ax: Axes, points: np.ndarray, met: np.ndarray, limits: np.ndar
 
 def _draw_way(ax: Axes, way: np.ndarray, spans: np.ndarray) -> list[Any]:
     """States that would cover each other share one mark, named by the first and last of them."""
-    (line,) = ax.plot(*way.T, color=BLUE, linewidth=2, label="the plan, by step")
+    (line,) = ax.plot(*way.T, color=BLUE, linewidth=2, label="plan")
     marks = [[0]]
-    room = ROOM_FOR_A_NUMBER * (1 if len(way) <= MOST_SMALL_MARKS else 2.5)
+    room = ROOM_FOR_A_NUMBER * (1 if len(way) <= MOST_SMALL_MARKS else 2)
     for state in range(1, len(way)):
         if np.hypot(*((way[state] - way[marks[-1][0]]) / spans)) < room:
             marks[-1].append(state)
