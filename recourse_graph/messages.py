@@ -7,10 +7,13 @@ from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 
 def plain(value: Any) -> Any:
     """A NumPy scalar as the Python one."""
+    if isinstance(value, np.datetime64 | np.timedelta64):  # item() makes nanoseconds an int
+        return pd.Timestamp(value) if isinstance(value, np.datetime64) else pd.Timedelta(value)
     return value.item() if isinstance(value, np.generic) else value
 
 

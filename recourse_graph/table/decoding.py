@@ -12,7 +12,7 @@ from pandas.api.internals import create_dataframe_from_blocks
 
 from recourse_graph.table.inference import tidy
 from recourse_graph.table.schema import Column, Field, Schema
-from recourse_graph.table.sources import is_single_precision
+from recourse_graph.table.sources import narrow_float
 
 FLOAT = np.dtype(np.float64)
 
@@ -40,8 +40,8 @@ def decode(schema: Schema, values: np.ndarray, *, exact: bool = True) -> Any:
     singles = list(layout.singles)
     for dtype, places, sources in layout.blocks:
         block = values.T[sources]
-        if dtype == FLOAT:
-            blocks.append((block, places))
+        if dtype == FLOAT or (dtype.kind == "f" and not exact):
+            blocks.append((block.astype(dtype, copy=False), places))
         elif (cast := _cast(block, dtype)) is not None:
             blocks.append((cast, places))
         else:
@@ -89,8 +89,9 @@ def _numbers(field: Field, column: Column, values: np.ndarray) -> np.ndarray:
 def _fits(field: Field, column: Column, numbers: np.ndarray, exact: bool) -> bool:
     """Whether the field's dtype holds these numbers, gaps aside."""
     numbers = numbers[~np.isnan(numbers)]
-    if is_single_precision(field.dtype):
-        stored = numbers.astype(np.float32).astype(FLOAT)
+    if narrow := narrow_float(field.dtype):
+        with np.errstate(over="ignore"):
+            stored = numbers.astype(narrow).astype(FLOAT)
         return not exact or bool((tidy(stored, column.decimals, field.dtype) == numbers).all())
     name = str(field.dtype).lower().removesuffix("[pyarrow]").replace("boolean", "bool")
     if name.startswith(("int", "uint", "bool")):
@@ -111,9 +112,12 @@ def _pandas_cells(
     if not _fits(field, column, numbers, exact):
         return numbers
     if not isinstance(field.dtype, np.dtype):
-        return pd.array(numbers, dtype="Float64").astype(field.dtype)
+        sparse = isinstance(field.dtype, pd.SparseDtype)
+        return pd.array(numbers, dtype=FLOAT if sparse else "Float64").astype(field.dtype)
     if field.dtype.kind == "O":
-        cells = numbers.astype(bool if column.boolean else FLOAT).astype(object)
+        known = np.nan_to_num(numbers)
+        kind = np.dtype(bool if column.boolean else FLOAT if column.decimals else np.int64)
+        cells = (known if (cast := _cast(known, kind)) is None else cast).astype(object)
         cells[missing] = field.blank
         return cells
     return numbers if missing.any() and field.dtype.kind != "f" else numbers.astype(field.dtype)
@@ -132,7 +136,8 @@ def _decode_narwhals(schema: Schema, values: np.ndarray, exact: bool) -> Any:
             continue
         numbers = _numbers(field, column, values[:, source])
         floats = nw.Series.from_numpy(name, numbers, backend=backend).fill_nan(None)
-        series[name] = floats.cast(field.dtype) if _fits(field, column, numbers, exact) else floats
+        castable = field.dtype != nw.Unknown and _fits(field, column, numbers, exact)
+        series[name] = floats.cast(field.dtype) if castable else floats
     return nw.from_dict(
         {name: cells.to_native() for name, cells in series.items()}, backend=backend
     ).to_native()

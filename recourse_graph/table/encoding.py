@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from recourse_graph.messages import listing, plain
 from recourse_graph.table.inference import tidy
 from recourse_graph.table.schema import NO_FLAG, Column, Schema
-from recourse_graph.table.sources import Source, is_single_precision, open_table, to_numbers
+from recourse_graph.table.sources import Source, open_table, to_numbers
 
 
 class Encoded(NamedTuple):
@@ -48,18 +48,23 @@ def encode(schema: Schema, source: Source) -> Encoded:
             continue
         cells = source.cells[column.name]
         if column.levels is None:
-            values[:, j] = to_numbers(cells)
-            if is_single_precision(dtype := source.dtypes[column.name]) or is_single_precision(
-                dtype := trained_as[column.name]
-            ):
-                values[:, j] = tidy(values[:, j], column.decimals, dtype)
+            numbers = tidy(to_numbers(cells), column.decimals, source.dtypes[column.name])
+            values[:, j] = tidy(numbers, column.decimals, trained_as[column.name])
         else:
-            codes = {level: float(code) for code, level in enumerate(column.levels)}
-            values[:, j] = [codes.get(cell, np.nan) for cell in cells.tolist()]
+            values[:, j] = _encode_levels(column.levels, cells)
     for j in np.flatnonzero(~np.isfinite(values).all(axis=0)).tolist():
         if not (column := schema.columns[j]).one_hot:
             _report_unreadable(column, source.cells[column.name], values[:, j], problems)
     return Encoded(values, source.labels, problems)
+
+
+def _encode_levels(levels: Sequence[Any], cells: np.ndarray) -> list[float]:
+    codes = {level: float(code) for code, level in enumerate(levels)}
+    items = list(map(plain, cells)) if cells.dtype.kind in "mM" else cells.tolist()
+    try:
+        return [codes.get(cell, np.nan) for cell in items]
+    except TypeError:  # a list or the like
+        return [codes.get(cell, np.nan) if isinstance(cell, Hashable) else np.nan for cell in items]
 
 
 def _report_unreadable(

@@ -13,10 +13,12 @@ import pandas as pd
 
 from recourse_graph.messages import listing, plain, suggestion
 from recourse_graph.table.schema import NO_FLAG, Column, Field, Schema
-from recourse_graph.table.sources import Source, is_single_precision, to_numbers
+from recourse_graph.table.sources import Source, narrow_float, to_numbers
 
 NEARLY_ALL = 0.99
 CHARTED_DECIMALS = 4  # a column that needs more is a computed one, and is cut to suit its spread
+MOST_DECIMALS = 300
+LARGEST_EXACT = 2**53  # whole number in a float64
 NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 DATES = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"}
 DATE_TEXT = r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})([ T].*)?"
@@ -70,9 +72,19 @@ def _column(name: Hashable, source: Source, declared: bool, order: Sequence[Any]
             "(to order a stay's rows, pass it as times=), or turn it into a number such as hours "
             "since admission."
         )
+    if kind == "integer" and not declared and np.abs(to_numbers(present)).max() > LARGEST_EXACT:
+        raise ValueError(
+            f"Column {name!r} holds whole numbers too long to keep exactly, like an id or a "
+            "timestamp. Leave it out of X, or convert it to floats."
+        )
     if kind in NUMBERS and not declared:
         return _number(name, to_numbers(present), dtype, kind == "boolean")
-    seen = [plain(level) for level in pd.unique(present)]
+    try:
+        seen = [plain(level) for level in pd.unique(present)]
+    except TypeError:
+        raise ValueError(
+            f"Column {name!r} holds lists or the like; each cell must be one number or label."
+        ) from None
     if not declared and len(seen) > 20 and len(seen) >= 0.9 * len(present):
         raise ValueError(
             f"Column {name!r} holds text that differs in nearly every row, like an id or a note. "
@@ -108,8 +120,9 @@ def _number(name: Hashable, values: np.ndarray, dtype: Any, boolean: bool) -> Co
     if len(values) == 0:
         return Column(name)
     distinct, counts = np.unique(values, return_counts=True)
-    spread = float(values.std()) if len(distinct) > 1 else 1.0
-    tolerance = 2e-7 if is_single_precision(dtype) else 1e-12
+    size = 2.0 ** (math.frexp(np.abs(distinct).max())[1] - 1)  # keeps the squares in range
+    spread = float((values / size).std() * size) if len(distinct) > 1 else 1.0
+    tolerance = float(np.finfo(narrow).eps) if (narrow := narrow_float(dtype)) else 1e-12
     column = Column(
         name,
         boolean=boolean,
@@ -128,7 +141,7 @@ def _precision(distinct: np.ndarray, counts: np.ndarray, spread: float, toleranc
     def fits(decimals: int) -> np.ndarray:
         return np.abs(distinct.round(decimals) - distinct) <= tolerance * np.abs(distinct)
 
-    enough = min(max(2 - math.floor(math.log10(spread)), 0), 15)
+    enough = min(max(2 - math.floor(math.log10(spread)), 0), MOST_DECIMALS)
     most = max(enough, CHARTED_DECIMALS)
     counts = np.where(distinct == 0, 0, counts)  # zeros would hide what a rare dose needs
     if (long := ~fits(most)).sum() == 1:
@@ -141,7 +154,8 @@ def _precision(distinct: np.ndarray, counts: np.ndarray, spread: float, toleranc
 
 def tidy(values: np.ndarray, decimals: int, dtype: Any) -> np.ndarray:
     """Read float32's 0.60000002 as the 0.6 that it stands for, so that rules see 0.6."""
-    if not is_single_precision(dtype):
+    if (narrow := narrow_float(dtype)) is None:
         return values
     rounded = values.round(decimals)
-    return np.where(rounded.astype(np.float32) == values.astype(np.float32), rounded, values)
+    with np.errstate(over="ignore"):
+        return np.where(rounded.astype(narrow) == values, rounded, values)

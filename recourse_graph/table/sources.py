@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -13,6 +14,13 @@ import pandas as pd
 from recourse_graph.messages import listing
 
 SMALL_CELLS = 4_000  # below this, one conversion to objects beats a pandas call per column
+NARROW_FLOATS = {
+    "float32": np.float32,
+    "float[pyarrow]": np.float32,
+    "float16": np.float16,
+    "halffloat[pyarrow]": np.float16,
+}
+OBJECT = np.dtype(object)
 
 
 class Source(NamedTuple):
@@ -25,12 +33,17 @@ class Source(NamedTuple):
 
 def open_table(table: Any, what: str, wanted: Sequence[Hashable] | None = None) -> Source:
     """The table's columns as arrays. Names may repeat only among columns that are not wanted."""
+    if isinstance(table, Source):
+        return table
     if isinstance(table, pd.DataFrame):
         return _open_pandas(table, what, wanted)
     if isinstance(table, list | tuple) and table and isinstance(table[0], Mapping | pd.Series):
         return _open_pandas(pd.DataFrame(list(table), dtype=object), what, wanted)
     if isinstance(table, np.ndarray | list | tuple):
         array = table if isinstance(table, np.ndarray) else pd.DataFrame(table).to_numpy()
+        if array.dtype.names and array.ndim == 1:
+            return _open_pandas(pd.DataFrame(array), what, wanted)
+        array = array.astype(OBJECT) if array.dtype.kind in "UT" else array
         if array.ndim != 2:
             raise ValueError(f"{what} must have rows and columns, but its shape is {array.shape}.")
         cells: dict[Hashable, np.ndarray] = dict(enumerate(np.asarray(array).T))
@@ -50,12 +63,25 @@ def open_table(table: Any, what: str, wanted: Sequence[Hashable] | None = None) 
 def one_row(patient: Any) -> Any:
     """A Series, dict or vector as a table of one row; tables pass through."""
     if isinstance(patient, pd.Series):
-        return patient.to_frame().T
+        if not patient.index.is_unique:
+            return patient.to_frame().T
+        label = 0 if patient.name is None else patient.name
+        return _named_row(patient.index.tolist(), patient.tolist(), patient.dtype, label)
     if isinstance(patient, Mapping):
-        return [patient]
+        return _named_row(list(patient), list(patient.values()), OBJECT, 0)
+    if isinstance(patient, np.ndarray) and patient.dtype.names:
+        return patient
+    if isinstance(patient, list) and patient and isinstance(patient[0], Mapping | pd.Series):
+        return patient
     if isinstance(patient, np.ndarray | list | tuple) and np.ndim(patient) == 1:
         return np.array([patient], dtype=object)
     return patient
+
+
+def _named_row(names: list[Hashable], values: list[Any], dtype: Any, label: Any) -> Source:
+    cells = np.fromiter(values, OBJECT, len(values))[:, None]
+    by_name = dict(zip(names, cells, strict=True))
+    return Source(by_name, dict.fromkeys(names, dtype), [label], "pandas")
 
 
 def _open_pandas(frame: pd.DataFrame, what: str, wanted: Sequence[Hashable] | None) -> Source:
@@ -72,15 +98,24 @@ def _open_pandas(frame: pd.DataFrame, what: str, wanted: Sequence[Hashable] | No
     return Source(cells, {name: dtypes[j] for name, j in kept.items()}, frame.index, "pandas")
 
 
-def is_single_precision(dtype: Any) -> bool:
-    return str(dtype).lower() in ("float32", "float16", "float[pyarrow]", "halffloat[pyarrow]")
+@lru_cache(typed=True)
+def narrow_float(dtype: Any) -> Any:
+    """NumPy's float32 or float16, if the dtype stores numbers as one; else None."""
+    return NARROW_FLOATS.get(str(dtype).lower())
 
 
 def to_numbers(cells: np.ndarray) -> np.ndarray:
     """Cells as float64; NaN where they are missing or are not numbers."""
+    if cells.dtype.kind in "mMc":  # a cast would turn these into numbers without a word
+        return np.full(len(cells), np.nan)
     try:
         return cells.astype(np.float64)
-    except (TypeError, ValueError):
-        return pd.to_numeric(pd.Series(cells, dtype=object), errors="coerce").to_numpy(
-            np.float64, na_value=np.nan, copy=True
-        )
+    except (TypeError, ValueError, OverflowError):
+        return np.fromiter(map(_to_number, cells), np.float64, len(cells))
+
+
+def _to_number(cell: Any) -> float:
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
