@@ -43,12 +43,15 @@ class Goal(NamedTuple):
 def read_goal(model: Any, target: Any, threshold: Any) -> Goal:
     """Check the target and threshold against the kind of model."""
     _require_fitted(model)
+    if isinstance(target, list) and not hasattr(model, "classes_") and not callable(model):
+        target = tuple(target)  # a regressor has no labels to list
     is_range = isinstance(target, tuple)
     if hasattr(model, "classes_"):
         if is_range:
             raise ValueError(
                 f"target: a classifier takes a class label or a set of labels, not {target!r}."
             )
+        _require_scores(model)
     elif hasattr(model, "predict_proba"):
         raise ValueError("The model has predict_proba but no classes_; fit it first.")
     elif not callable(model) and not hasattr(model, "predict"):
@@ -66,7 +69,7 @@ def read_goal(model: Any, target: Any, threshold: Any) -> Goal:
     target = frozenset(plain(label) for label in target) if several else plain(target)
     classes = class_positions(model, target)
     if threshold is None:
-        return Goal(target, max(DEFAULT_THRESHOLD, _own_cutoff(model, classes)))
+        return Goal(target, max(DEFAULT_THRESHOLD, _own_cutoff(_last_estimator(model), classes)))
     if not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
         raise ValueError(f"threshold: expected a number from 0 to 1, got {threshold!r}.")
     return Goal(target, float(threshold))
@@ -102,7 +105,7 @@ def score_function(model: Any, target: Any) -> Callable[[Any], np.ndarray]:
             call = model if callable(model) else model.predict
             output = np.asarray(call(table), dtype=np.float64)
             output = output[:, 0] if output.shape[1:] == (1,) else output
-            if classes is None:
+            if classes is None or output.ndim == 0:
                 return _shaped(output, (len(table),))
             if np.any((output < 0) | (output > 1)):
                 raise ValueError(
@@ -122,13 +125,24 @@ def score_function(model: Any, target: Any) -> Callable[[Any], np.ndarray]:
             return _sigmoid(decision[:, classes].max(axis=1) - rivals)
         return output[:, classes].sum(axis=1, dtype=np.float64)
 
-    if (
-        n_classes
-        and not hasattr(model, "predict_proba")
-        and not hasattr(model, "decision_function")
-    ):
-        raise TypeError("The classifier needs predict_proba or decision_function.")
     return score
+
+
+def _require_scores(model: Any) -> None:
+    if hasattr(model, "predict_proba"):
+        return
+    if not hasattr(model, "decision_function"):
+        raise TypeError("The classifier needs predict_proba or decision_function.")
+    shape = getattr(_last_estimator(model), "decision_function_shape", None)
+    if shape == "ovo" and len(model.classes_) > 2:
+        raise ValueError('The model scores pairs of classes; set decision_function_shape="ovr".')
+
+
+def _last_estimator(model: Any) -> Any:
+    """The estimator that decides, inside any pipelines and parameter searches."""
+    if isinstance(steps := getattr(model, "steps", None), list):
+        return _last_estimator(steps[-1][1])
+    return _last_estimator(model.best_estimator_) if hasattr(model, "best_estimator_") else model
 
 
 def _shaped(output: np.ndarray, expected: tuple[int, ...]) -> np.ndarray:
