@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -90,9 +91,17 @@ def _read_training(
         raise ValueError(f"X has no column {absent[0]!r} to take groups or times from.")
     groups, times = (source.cells[g] if isinstance(g, str) else g for g in (groups, times))
     used = model_columns(model, names) or [name for name in names if name not in named]
+    used = [*used, *(name for name in _mentioned(options) if name not in named)]
     declared = options.categorical, options.ordered, options.one_hot
     schema = infer_schema(source, [name for name in names if name in used], *declared)
     values, labels, problems = encode(schema, source)
     if problems:
         raise ValueError(f"X, row {labels[min(problems)]}: {problems[min(problems)]}")
     return schema, values, read_stays(groups, times, n_rows), not source.named
+
+
+def _mentioned(options: Options) -> list[Hashable]:
+    """The columns that the user named. They are kept even if the model does not read them."""
+    rules = (options.constraints or Constraints()).rules()
+    lists = [options.categorical, options.ordered, *options.one_hot.values()]
+    return [name for names in [*lists, *(rule.columns for rule in rules)] for name in names]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -69,8 +69,12 @@ def read_constraints(given: Any) -> Constraints | None:
     return given
 
 
+def _is_list(given: Any) -> bool:
+    return isinstance(given, Collection) and not isinstance(given, str | Set) and len(given) > 0
+
+
 def _read_lists(given: Any, name: str) -> dict[Hashable, tuple[Any, ...]]:
     given = {} if given is None else given
-    if not isinstance(given, Mapping) or any(isinstance(v, str | set) for v in given.values()):
+    if not isinstance(given, Mapping) or not all(map(_is_list, given.values())):
         raise ValueError(f"{name}: expected a mapping from a name to a list, got {given!r}.")
     return {key: read_names(values) for key, values in given.items()}

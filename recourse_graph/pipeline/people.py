@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from recourse_graph.messages import listing
 from recourse_graph.pipeline.fitting import Fitted
 from recourse_graph.table.decoding import decode
 from recourse_graph.table.encoding import encode_table
+from recourse_graph.table.schema import Schema
 from recourse_graph.table.sources import one_row, open_table
 
 
@@ -40,7 +43,10 @@ def read_people(fitted: Fitted, table: Any, stays: Any, what: str = "patients") 
 
 
 def read_rows(fitted: Fitted, table: Any, stay: Any, what: str) -> People:
-    """Rows of one patient, all of which must be readable."""
+    """Rows of one patient, all readable. In a list, later dicts need hold only what changes."""
+    if isinstance(table, list) and all(isinstance(row, Mapping | pd.Series) for row in table):
+        table = list(accumulate(table, partial(_changed, fitted.schema, where=what)))
+        table = [dict(row.items()) for row in table]
     values, labels, problems = encode_table(fitted.schema, table, what)
     if problems:
         raise ValueError(next(iter(problems.values())))
@@ -58,13 +64,23 @@ def read_endpoint(fitted: Fitted, start: np.ndarray, endpoint: Any) -> np.ndarra
     """A whole row, or a dict or Series of the values that differ from the patient's."""
     if isinstance(endpoint, Mapping | pd.Series):
         cells = open_table(decode(fitted.schema, start[None]), "The patient").cells
-        changes = dict(endpoint.items())
-        if (unknown := [name for name in changes if name not in cells]) and not set(cells) <= set(
-            changes
-        ):
-            raise ValueError(f"endpoint: there is no column {listing(unknown)}.")
-        endpoint = {name: column[0] for name, column in cells.items()} | changes
+        row = {name: column[0] for name, column in cells.items()}
+        endpoint = _changed(fitted.schema, row, endpoint, "endpoint")
     return read_patient(fitted, endpoint, None).values[0]
+
+
+def _changed(schema: Schema, row: Any, changes: Any, where: str) -> dict[Hashable, Any]:
+    """The row with some values replaced. A one-hot group may be given the field to set."""
+    whole = all(field.name in changes for field in schema.fields)
+    new = dict(row.items())
+    for name, value in changes.items():
+        if whole or name in new:
+            new[name] = value
+        elif (column := schema.columns[schema.position(name, where)]).one_hot:
+            if value not in (levels := column.levels or ()):
+                raise ValueError(f"{where}: {name!r} takes one of {listing(levels)}.")
+            new |= {level: int(level == value) for level in levels}
+    return new
 
 
 def stay_codes(fitted: Fitted, stays: Any, count: int) -> np.ndarray:
@@ -72,7 +88,7 @@ def stay_codes(fitted: Fitted, stays: Any, count: int) -> np.ndarray:
         return np.full(count, NO_STAY)
     if fitted.stay_ids is None:
         raise ValueError("Leaving out a patient's own stay needs fit(X, groups=).")
-    given = list(stays)
+    given = list(stays) if isinstance(stays, Iterable) else [stays]
     if len(given) != count:
         raise ValueError(f"stays needs one id for each of the {count} patients, got {len(given)}.")
     # A new patient's id is simply unknown, but "7" for 7 would silently let the stay in.

@@ -16,6 +16,8 @@ from recourse_graph.pipeline.solving import last_check
 from recourse_graph.results.plan import Plan
 from recourse_graph.results.recourse import Recourse
 from recourse_graph.results.review import Metrics, Review
+from recourse_graph.rules.checks import breaches
+from recourse_graph.rules.constraints import Rule
 from recourse_graph.search.diversity import kernel_determinant
 from recourse_graph.search.first_pass import routes_to
 from recourse_graph.search.problem import Problem
@@ -81,9 +83,10 @@ def order_endpoint(
         return fields | {"status": "already_met", "reason": "The patient is at the endpoint."}
     free = problem.way(start, end, NO_FLOOR, stay)
     if broken := _broken(problem, np.array([start, *free[1:-1], end])):
-        reason = f"No order of these changes was found that obeys the rules: {broken[0][1]}"
-        rules = [rule for _, rule in problem.space.broken(np.array([start, end]))]
-        blocking = tuple(dict.fromkeys(rule.columns[0] for rule in rules))
+        rules = _obstacles(problem, start, end)
+        sentence = rules[0].sentence if rules and not len(free) else broken[0][1]
+        reason = f"No order of these changes was found that obeys the rules: {sentence}"
+        blocking = tuple(dict.fromkeys(rule.columns[0] for rule in rules if not len(free)))
         return fields | {"cause": "rules", "reason": reason, "blocking": blocking}
     tasks = problem.tasks(start[None], np.array([stay]))
     landing = nearest(problem.cloud, embed(problem.cloud, end[None]), 1, tasks.stays)[0]
@@ -98,6 +101,19 @@ def order_endpoint(
             return fields | {"status": "found", "reason": "Found a way there.", "plans": plans}
     reason = "No way to the endpoint was found in the data: it lies beyond where patients are."
     return fields | {"cause": "no_way", "reason": reason}
+
+
+def _obstacles(problem: Problem, start: np.ndarray, end: np.ndarray) -> list[Rule]:
+    """The rules that one jump to the end breaks, less those that staging or order could meet."""
+    space = problem.space
+
+    def curable(rule: Rule) -> bool:
+        if rule.kind == "prerequisites":
+            return not breaches(space.rules, space.sources.index(rule), start, end, True)
+        return rule.kind == "max_step"
+
+    rules = [rule for _, rule in space.broken(np.array([start, end]))]
+    return [rule for rule in rules if not curable(rule)] or rules
 
 
 def plans_of(results: Plan | Recourse | Sequence[Recourse]) -> list[tuple[Any, Sequence[Plan]]]:

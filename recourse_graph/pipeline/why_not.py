@@ -55,7 +55,7 @@ def explain(
         plans = {}
         for lifted, group in people.items():
             freer = under(constraints.lifted(lifted))
-            results = solve(freer, starts[group], stays[group], Request(request.method))
+            results = solve(freer, starts[group], stays[group], request._replace(n_plans=1))
             for person, outcome in zip(group, results, strict=True):
                 if outcome.checked:
                     plans[person, lifted] = outcome.checked[0][0].states
@@ -66,7 +66,6 @@ def explain(
         moved = {names[j] for j in np.flatnonzero(np.abs(states[-1] - states[0]) > 0)}
         broken = {n for _, rule in problem.space.broken(states) for n in rule.columns}
         suspects[person] = tuple(sorted(ruled, key=lambda n: (n not in broken, n not in moved)))
-    # Suspects in order of likelihood: one at a time first, then ever longer prefixes.
     blocking = _smallest_sets(suspects, lambda trials: set(attempt(trials)), problem)
     return [
         _blocked(problem, blocking[i]) if i in blocking else _unblocked(problem, starts[i], outcome)
@@ -79,7 +78,10 @@ def _smallest_sets(
     succeed: Callable[[list[tuple[int, Columns]]], set[tuple[int, Columns]]],
     problem: Problem,
 ) -> dict[int, Columns]:
-    """For each person a set that gives a plan, from which no single column can be spared."""
+    """For each person a set that gives a plan, from which no single column can be spared.
+
+    Suspects come likeliest first; they are tried one at a time, then as ever longer prefixes.
+    """
 
     def in_order(columns: Sequence[Hashable]) -> Columns:
         return tuple(name for name in problem.schema.names if name in columns)

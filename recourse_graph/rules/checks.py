@@ -11,6 +11,7 @@ from recourse_graph.table.lattice import Lattice
 
 FROZEN, UP, DOWN, BOUND, STEP, PREREQUISITE, FORBIDDEN, BELOW, AT_MOST = range(9)
 FUZZ = 1e-9
+NOISE = 1e-14  # of a value, in a difference of floats
 
 
 class RuleTable(NamedTuple):
@@ -59,7 +60,7 @@ def breaches(rules: RuleTable, row: int, before: np.ndarray, after: np.ndarray, 
     else:
         excess = after[column] - after[other]
         broken = excess > 0 or (excess == 0 and kind == BELOW)
-        count += broken and excess > before[column] - before[other] + FUZZ
+        count += broken and excess > before[column] - before[other] + NOISE * abs(after[column])
     return count
 
 

@@ -6,34 +6,46 @@ from collections.abc import Hashable, Mapping, Set
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from recourse_graph.messages import plain, show
 
 Condition = tuple[Any, Any] | frozenset[Any]
 
 
+def as_written(limit: Any) -> Any:
+    """A limit as a Python value; float32's 0.60000002 is the 0.6 that it stands for."""
+    return float(str(limit)) if isinstance(limit, np.floating) else plain(limit)
+
+
 def read_condition(given: Any, where: str) -> Condition:
     """Check a condition. Rule files spell it `{min = , max = }` or `{levels = []}`."""
     if isinstance(given, Mapping):
-        if set(given) == {"levels"} and isinstance(given["levels"], list):
-            given = set(given["levels"])
+        levels = given.get("levels")
+        if len(given) == 1 and isinstance(levels, list) and not any(map(_is_nested, levels)):
+            given = set(levels)
         elif given and set(given) <= {"min", "max"}:
             given = (given.get("min"), given.get("max"))
     if isinstance(given, Set):
         if not given or any(level is None or level != level for level in given):
             raise ValueError(f"{where}: the set of levels must not be empty or hold a gap.")
         return frozenset(plain(level) for level in given)
-    if not isinstance(given, tuple | list) or len(given) != 2:
+    if not isinstance(given, tuple | list) or len(given) != 2 or any(map(_is_nested, given)):
         raise ValueError(
             f"{where}: expected (low, high) or a set of levels (in a rules file: {{min = 1, "
             f"max = 2}} or {{levels = [1]}}), got {given!r}."
         )
-    low, high = (plain(end) for end in given)
+    low, high = (as_written(end) for end in given)
     if low != low or high != high:
         raise ValueError(f"{where}: a limit is NaN; use None to leave a side open.")
     low, high = None if low == float("-inf") else low, None if high == float("inf") else high
     if isinstance(low, Real) and isinstance(high, Real) and high < low:
         raise ValueError(f"{where}: the low end {low} is above the high end {high}.")
     return low, high
+
+
+def _is_nested(value: Any) -> bool:
+    return not isinstance(value, Hashable)
 
 
 def read_conditions(given: Any, where: str) -> dict[Hashable, Condition]:

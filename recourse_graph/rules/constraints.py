@@ -14,6 +14,7 @@ from typing import Any
 
 from recourse_graph.messages import listing, plain, show, suggestion
 from recourse_graph.rules.conditions import (
+    as_written,
     clause,
     condition_data,
     phrase,
@@ -104,7 +105,7 @@ class Constraints:
             "costs": _read_amounts(self.costs or {}, "costs"),
             "prerequisites": tuple(map(_read_prerequisite, _several(self.prerequisites))),
             "forbidden": tuple(read_conditions(f, "forbidden") for f in _several(self.forbidden)),
-            "relations": tuple(map(_read_relation, self.relations or ())),
+            "relations": tuple(map(_read_relation, _several(self.relations))),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -179,6 +180,8 @@ class Constraints:
     def lifted(self, columns: Collection[Hashable]) -> Constraints:
         """These rules without those that restrain the given columns."""
 
+        columns = read_names(columns)
+
         def others(names: Iterable[Any]) -> list[Any]:
             return [name for name in names if name not in columns]
 
@@ -206,11 +209,15 @@ def read_names(given: Any) -> tuple[Hashable, ...]:
     if isinstance(given, str) or not isinstance(given, Iterable):
         return (given,)
     names = sorted(given, key=str) if isinstance(given, set | frozenset) else given
-    return tuple(dict.fromkeys(plain(name) for name in names))
+    try:
+        return tuple(dict.fromkeys(plain(name) for name in names))
+    except TypeError:
+        raise ValueError(f"Expected a flat list of names, got {given!r}.") from None
 
 
 def _several(given: Any) -> Any:
-    return [given] if isinstance(given, Mapping | Prerequisite | str) else given or ()
+    lone = isinstance(given, Mapping | str) or not isinstance(given, Iterable)
+    return () if given is None else [given] if lone else given
 
 
 def _from_keys(kind: Any, data: Mapping[str, Any], where: str) -> Any:
@@ -225,9 +232,13 @@ def _read_amounts(given: Any, where: str) -> dict[Hashable, float]:
     if not isinstance(given, Mapping):
         raise ValueError(f"{where}: expected a mapping of column to number, got {given!r}.")
     for name, amount in given.items():
-        if not isinstance(amount, Real) or not 0 < float(amount) < math.inf:
+        if (
+            not isinstance(amount, Real)
+            or isinstance(amount, bool)
+            or not 0 < float(amount) < math.inf
+        ):
             raise ValueError(f"{where}[{name!r}]: expected a positive number, got {amount!r}.")
-    return {name: float(amount) for name, amount in given.items()}
+    return {name: float(as_written(amount)) for name, amount in given.items()}
 
 
 def _read_prerequisite(given: Any) -> Prerequisite:
@@ -260,7 +271,8 @@ def _refuse_contradictions(rules: Constraints) -> None:
         ends = [rules.bounds.get(name) for name in (lower, upper)]
         if isinstance(ends[0], tuple) and isinstance(ends[1], tuple):
             least, most = ends[0][0], ends[1][1]
-            if isinstance(least, Real) and isinstance(most, Real) and most < least:
+            numeric = isinstance(least, Real) and isinstance(most, Real)
+            if numeric and (most < least or (most == least and "=" not in sign)):
                 raise ValueError(f"relations: {left} {sign} {right} contradicts their bounds.")
     try:
         order.prepare()

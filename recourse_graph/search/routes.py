@@ -32,7 +32,10 @@ def _without_repeats(states: np.ndarray) -> np.ndarray:
 
 
 def raw_route(problem: Problem, points: np.ndarray, stay: int) -> np.ndarray:
-    """Every waypoint in turn. A hop that breaks a rule is staged or, failing that, left out."""
+    """Every waypoint in turn. A hop that breaks a rule is staged or, failing that, left out.
+
+    A route that then misses its end or has too many steps gives way to a direct one.
+    """
     rules, lattice = problem.space.rules, problem.space.lattice
     states = [points[0]]
     for point in points[1:]:
@@ -40,9 +43,12 @@ def raw_route(problem: Problem, points: np.ndarray, stay: int) -> np.ndarray:
             states.append(point)
         else:
             states.extend(problem.way(states[-1], point, NO_FLOOR, stay)[1:])
-    if not np.array_equal(states[-1], points[-1], equal_nan=True):
-        return problem.way(points[0], points[-1], NO_FLOOR, stay)
-    return _without_repeats(np.array(states))
+    route = _without_repeats(np.array(states))
+    if len(route) <= problem.max_steps + 1 and np.array_equal(
+        route[-1], points[-1], equal_nan=True
+    ):
+        return route
+    return problem.way(points[0], points[-1], NO_FLOOR, stay)
 
 
 def shortcut_route(problem: Problem, points: np.ndarray, floor: float, stay: int) -> np.ndarray:
