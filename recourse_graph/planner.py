@@ -185,7 +185,7 @@ class RecoursePlanner:
     def metrics(self, results: Plan | Recourse | Sequence[Recourse]) -> pd.DataFrame:
         """A row of `Metrics` for each plan, with the diversity of that patient's plans."""
         first = results[0] if isinstance(results, Sequence) and len(results) else results
-        used = first.settings if isinstance(first, Recourse) else None
+        used = first.settings if isinstance(first, Recourse | Plan) else None
         problem = self.problem(used.constraints, used.threshold) if used else self.problem()
         return measure(problem, plans_of(results))
 

@@ -133,18 +133,7 @@ def loop(forward):
     return table.sample(frac=1, random_state=0)
 
 
-NEAR_ITS_ENDPOINT = pytest.mark.xfail(reason="its endpoint may lie only against the flow")
-
-
-@pytest.mark.parametrize(
-    "method",
-    [
-        "graph",
-        "growing_spheres",
-        pytest.param("local_face", marks=NEAR_ITS_ENDPOINT),
-        pytest.param("dice", marks=NEAR_ITS_ENDPOINT),
-    ],
-)
+@pytest.mark.parametrize("method", ["graph", "growing_spheres", "local_face", "dice"])
 @pytest.mark.parametrize(("forward", "first"), [(True, "a"), (False, "b")])
 def test_time_decides_the_order_where_density_cannot(method, forward, first):
     planner = RecoursePlanner(lambda t: np.minimum(t["a"], t["b"]), target=(9, None))
@@ -337,7 +326,7 @@ def durations_by_brute_force(table, spread, plan, action, timed=True):
     near &= (gaps[others] ** 2).sum(axis=1, skipna=False) <= len(others)
     found = []
     for _, rows in table.assign(near=near).groupby("stay"):
-        starts = rows[rows["near"]].head(1)
+        starts = rows[rows["near"]].head(1 if timed else None)
         waits = [
             hour - start["hour"]
             for _, start in starts.iterrows()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from recourse_graph.jit import run_split
 from recourse_graph.table.schema import Schema
 
 FLOOR_SHARE = 0.02  # of real rows lie below the density floor
+NOISE = 0.3  # of a log density that about ten rows carry; the floor allows for it
 ATOM_SHARE = 0.02  # a value this common is a setting, and the gap beside it is leapt, not crossed
 WIDE_GAP = 0.2  # standard deviations
 ENDLESS = 1e20
@@ -30,9 +32,9 @@ class Density:
     cloud: Cloud
     quantiles: np.ndarray  # of real rows' log density, each row's own stay left out
 
-    @property
+    @cached_property
     def floor(self) -> float:
-        return float(np.quantile(self.quantiles, FLOOR_SHARE))
+        return float(np.quantile(self.quantiles, FLOOR_SHARE)) - NOISE
 
     @property
     def last_floor(self) -> float:

@@ -91,7 +91,7 @@ def _like_moves(
                     if durations[count] > 0:
                         count, counted = count + 1, stays[row]
                         break
-        row = runs[run + 1]
+        row = runs[run + 1] if len(times) or stays[row] == counted else row + 1
     return count
 
 

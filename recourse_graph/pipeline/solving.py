@@ -95,25 +95,32 @@ def _refined_pools(
 ) -> tuple[list[list[Way]], np.ndarray]:
     pools: list[list[Way]] = [[] for _ in proposals]
     closest = tasks.starts.copy()
-    if request.method.confined:
-        _refine_each(problem, tasks, proposals, pools)
-    for attempt in ("quick", "thorough", "sparse"):
-        lacking = np.flatnonzero([not pool for pool in pools]).tolist()
-        if not lacking or (attempt == "thorough" and request.method.confined):
-            continue
-        rest = subset(tasks, lacking)
-        if attempt == "thorough":
-            for i, offered in zip(
-                lacking, request.method.propose(problem, rest, 1, False), strict=True
-            ):
-                proposals[i] = offered
-        rest = relaxed(problem, rest) if attempt == "sparse" else rest
-        offers = [proposals[i] for i in lacking]
-        ways, closest[lacking] = refine(problem, rest, offers, attempt == "sparse")
-        for i, way in zip(lacking, ways, strict=True):
-            pools[i] += [way] if way else []
-    if not request.method.confined:
-        widen(problem, tasks, proposals, pools, request.n_plans)
+    timed, method = len(problem.network.history.moves) > 0, request.method
+    flowing = replace(problem, with_flow=True)
+
+    def lacking() -> list[int]:
+        return [i for i, pool in enumerate(pools) if not pool]
+
+    def attempt(rules: Problem, people: list[int], sparse: bool = False) -> None:
+        if people:
+            rest = relaxed(problem, subset(tasks, people)) if sparse else subset(tasks, people)
+            ways, closest[people] = refine(rules, rest, [proposals[i] for i in people], sparse)
+            for i, way in zip(people, ways, strict=True):
+                pools[i] += [way] if way else []
+
+    # Each attempt asks less than the one before, of those who still have no plan.
+    if method.confined:
+        _refine_each(flowing, tasks, proposals, pools)
+    attempt(flowing, lacking())
+    if not method.confined and (people := lacking()):
+        wider = method.propose(problem, subset(tasks, people), 1, False)
+        for i, offered in zip(people, wider, strict=True):
+            proposals[i] = offered
+        attempt(flowing, [i for i in people if proposals[i] and proposals[i][0].accepted])
+    attempt(problem, lacking() if timed else [])
+    attempt(problem, lacking(), sparse=True)
+    if not method.confined:
+        widen(flowing, tasks, proposals, pools, request.n_plans)
     for i, offered in enumerate(proposals):
         if not pools[i] and offered and offered[0].accepted:
             closest[i] = offered[0].end

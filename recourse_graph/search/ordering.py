@@ -22,8 +22,8 @@ RATE = np.float32(0.5 / BANDWIDTH**2)
 MERGE_COST = 50.0  # of changing two columns in one step
 MOST_REFUSALS = 32  # steps found to leave the data before the search gives up; each is a full scan
 FLOW_WEIGHT = 2.0
-PRIOR_MOVES = 2.0  # each way, so that scarce transitions leave the order to density
-AGAINST_FLOW = 0.2  # a move is refused if a smaller share of patients went its way
+PRIOR_MOVES = 3.0  # each way, so that scarce transitions leave the order to density
+AGAINST_FLOW = 0.3  # a move is refused if a smaller share of patients went its way
 
 
 class Guide(NamedTuple):
@@ -83,7 +83,11 @@ def _stages(
             if abs(end[j] - value) <= lattice.max_step[j] * (1 + FUZZ):
                 value = end[j]
                 continue
-            reach = sign * np.floor((sign * value + lattice.max_step[j]) * scale + 1e-7) / scale
+            # Even stages, in ticks of the column's precision, so that none is a sliver.
+            here, longest = sign * value * scale, np.floor(lattice.max_step[j] * scale + 1e-7)
+            ticks = sign * end[j] * scale - here
+            even = np.ceil(here + ticks / np.ceil(ticks / longest - 1e-7) - 1e-7)
+            reach = sign * min(even, np.floor(here + lattice.max_step[j] * scale + 1e-7)) / scale
             for slot in range(
                 lattice.offsets[j], lattice.offsets[j + 1] if lattice.listed[j] else 0
             ):

@@ -22,7 +22,7 @@ from recourse_graph.search.ordering import Guide, find_way
 from recourse_graph.search.projection import project_rows
 from recourse_graph.table.schema import Schema
 
-START_SLACK = 0.03  # someone who starts below the floor may go this much further out
+START_SLACK = 0.05  # someone who starts below the floor may go this much further out
 BEAM = 8
 
 
@@ -54,6 +54,7 @@ class Problem:
     oracle: Oracle
     max_steps: int
     seed: int
+    with_flow: bool = False  # refuse a move where patients nearly always went the other way
 
     @property
     def cloud(self) -> Cloud:
@@ -90,12 +91,10 @@ class Problem:
         run_split(project_rows, len(rows), *arguments, owners.astype(np.int64), rows, grain=1024)
         return rows
 
-    def way(
-        self, start: np.ndarray, end: np.ndarray, floor: float, stay: int, with_flow: bool = False
-    ) -> np.ndarray:
+    def way(self, start: np.ndarray, end: np.ndarray, floor: float, stay: int) -> np.ndarray:
         """Ordered states from `start` to `end`; empty if no order is legal and dense enough."""
         known = self.space.rules, self.space.lattice, self.cloud, self.guide
-        return find_way(start, end, *known, floor, stay, with_flow, self.max_steps, BEAM)
+        return find_way(start, end, *known, floor, stay, self.with_flow, self.max_steps, BEAM)
 
     def rng(self, start: np.ndarray) -> np.random.Generator:
         """Randomness that depends on the seed and the person's values alone."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from recourse_graph.search.endpoints import cheapest_endpoints
 from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem, Proposal, subset
 from recourse_graph.search.routes import shortcut_route, waypoints
+
+STEP_COST = 10.0
 
 
 class Way(NamedTuple):
@@ -73,25 +76,27 @@ def direct_ways(
     Also returns the fields of `Endpoints` from a search that ignores the way.
     """
 
-    def order(task: int, end: np.ndarray, with_flow: bool = True) -> np.ndarray:
-        floor, stay = tasks.floors[task], tasks.stays[task]
-        return problem.way(tasks.starts[task], end, floor, stay, with_flow)
+    def order(task: int, end: np.ndarray) -> np.ndarray:
+        return problem.way(tasks.starts[task], end, tasks.floors[task], tasks.stays[task])
+
+    def search_again(priced: Problem) -> None:
+        """Search for those who have an end but no way, asking for a way at every step."""
+        stuck = np.flatnonzero(found & [not len(way) for way in ways]).tolist()
+        if stuck:
+            starts = [[ends[task], *seeds[task]] for task in stuck]
+            again = cheapest_endpoints(
+                priced, subset(tasks, stuck), starts, lambda i, end: len(order(stuck[i], end)) > 0
+            )
+            for task, end in zip(stuck, again.ends, strict=True):
+                ways[task] = order(task, end)
 
     ends, found, closest = cheapest_endpoints(problem, tasks, seeds)
     ways = map_split(lambda task: order(task, ends[task]), len(ends))
-    # Most cheapest endpoints have a way. For the rest, search again and ask at every step.
-    for with_flow in (True, False) if len(problem.network.history.moves) else (True,):
-        stuck = np.flatnonzero(found & [not len(way) for way in ways])
-        if not len(stuck):
-            break
-        again = cheapest_endpoints(
-            problem,
-            subset(tasks, stuck),
-            [[ends[task], *seeds[task]] for task in stuck.tolist()],
-            lambda i, end, s=stuck, w=with_flow: len(order(s[i], end, w)) > 0,  # type: ignore[misc]
-        )
-        for task, end in zip(stuck.tolist(), again.ends, strict=True):
-            ways[task] = order(task, end, with_flow)
+    search_again(problem)
+    space = problem.space
+    if np.isfinite(space.lattice.max_step).any():  # the limit on steps may be what is in the way
+        by_steps = replace(space, unit=space.unit + STEP_COST / space.lattice.max_step)
+        search_again(replace(problem, space=by_steps))
     return ways, ends, found, closest
 
 
