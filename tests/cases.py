@@ -1,0 +1,155 @@
+"""The tables, models and plan checker that the planner's tests share.
+
+The checker is plain Python over a plan's frame, and shares no code with the library's rules.
+"""
+
+import math
+from itertools import pairwise, product
+
+import numpy as np
+import pandas as pd
+
+from recourse_graph import Constraints, RecoursePlanner
+
+PATIENT = {"age": 70, "map": 55, "lactate": 5.0}
+FREE = Constraints()
+SLACK = 1e-9
+
+
+def grid(**extra):
+    """Every combination of age, map, lactate and the extra columns' values."""
+    values = {"age": [50, 70], "map": range(50, 91, 5), "lactate": np.arange(1, 6.1, 0.5)} | extra
+    return pd.DataFrame(product(*values.values()), columns=list(values))
+
+
+def numbers(table, name):
+    return pd.Series(table[name].to_numpy()).to_numpy(float, na_value=np.nan)
+
+
+def log_odds(table):
+    return 0.2 * (numbers(table, "map") - 70) - (numbers(table, "lactate") - 3)
+
+
+class Formula:
+    """A classifier given by its log odds. It keeps the tables that it is called with."""
+
+    classes_ = np.array([0, 1])
+
+    def __init__(self, formula=log_odds):
+        self.formula, self.calls = formula, []
+
+    def predict_proba(self, table):
+        self.calls.append(table)
+        with np.errstate(invalid="ignore"):
+            chance = np.exp(-np.logaddexp(0, -np.asarray(self.formula(table), dtype=float)))
+        return np.column_stack([1 - chance, chance])
+
+
+def fit(table=None, model=None, rules=FREE, target=1, **options):
+    model = Formula() if model is None else model
+    planner = RecoursePlanner(model, target, constraints=rules, **options)
+    return planner.fit(grid() if table is None else table)
+
+
+def rows(states):
+    """A pandas or polars frame as dicts, with None for a missing value."""
+    records = states.to_dict("records") if isinstance(states, pd.DataFrame) else states.to_dicts()
+    return [{name: None if pd.isna(v) else v for name, v in row.items()} for row in records]
+
+
+def all_states(recourse):
+    return [rows(plan.states) for plan in recourse.plans]
+
+
+def _outside(value, condition):
+    """How far a value is outside a condition; negative inside a range."""
+    if value is None:
+        return math.inf
+    if isinstance(condition, frozenset):
+        if isinstance(value, str):
+            return 0 if value in condition else 1
+        return min(abs(value - level) for level in condition)
+    low, high = condition
+    return max(
+        -math.inf if low is None else low - value, -math.inf if high is None else value - high
+    )
+
+
+def _holds(state, conditions):
+    return all(_outside(state[name], condition) <= 0 for name, condition in conditions.items())
+
+
+def _column_faults(rules, name, before, after):
+    if before is None or after is None:
+        yield "missing"
+        return
+    if name in rules.immutable or (rules.mutable is not None and name not in rules.mutable):
+        yield "immutable"
+    if name in rules.increase_only and after < before:
+        yield "increase_only"
+    if name in rules.decrease_only and after > before:
+        yield "decrease_only"
+    if name in rules.max_step and abs(after - before) > rules.max_step[name] * (1 + SLACK):
+        yield "max_step"
+    if name in rules.bounds:
+        gap, was = (_outside(value, rules.bounds[name]) for value in (after, before))
+        if gap > 0 and gap >= was:
+            yield "bounds"
+
+
+def _joint_faults(rules, before, after):
+    for rule in rules.prerequisites:
+        was, now = before[rule.column], after[rule.column]
+        enters = rule.to is None or _outside(now, rule.to) <= 0 < _outside(was, rule.to)
+        if now != was and enters and not _holds(before, rule.needs):
+            yield "prerequisites"
+    for state in rules.forbidden:
+        deeper = any(_outside(after[n], c) < _outside(before[n], c) for n, c in state.items())
+        if _holds(after, state) and deeper:
+            yield "forbidden"
+    for left, sign, right in rules.relations:
+        lower, upper = (left, right) if sign.startswith("<") else (right, left)
+        if after[lower] is None or after[upper] is None:
+            continue
+        was, now = (state[lower] - state[upper] for state in (before, after))
+        in_breach = [excess > 0 or (excess == 0 and "=" not in sign) for excess in (was, now)]
+        if in_breach[1] and (not in_breach[0] or now > was + SLACK):
+            yield "relations"
+
+
+def faults(states, rules):
+    """The (step, kind of rule) pairs that a list of states breaks."""
+    found = set()
+    for step, (before, after) in enumerate(pairwise(states), 1):
+        for name in before:
+            if before[name] != after[name]:
+                kinds = _column_faults(rules, name, before[name], after[name])
+                found |= {(step, kind) for kind in kinds}
+        found |= {(step, kind) for kind in _joint_faults(rules, before, after)}
+    for name, condition in rules.bounds.items():
+        if states[-1][name] != states[0][name] and _outside(states[-1][name], condition) > 0:
+            found.add((len(states) - 1, "bounds"))
+    return found
+
+
+def replayed(plan, patient):
+    """The states that the plan's actions lead the patient through."""
+    states = [dict(patient)]
+    for action in plan.actions:
+        if action.step == len(states):
+            states.append(dict(states[-1]))
+        assert states[-1][action.feature] == action.start
+        states[-1][action.feature] = action.end
+    return states
+
+
+def assert_sound(recourse, patient=PATIENT, model=None, rules=FREE, threshold=0.5):
+    """Each plan starts at the patient, obeys the rules, meets the target and can be replayed."""
+    assert recourse.status == "found", recourse.reason
+    assert recourse.plans
+    for plan in recourse.plans:
+        states = rows(plan.states)
+        assert states[0] == patient
+        assert not faults(states, rules), states
+        assert replayed(plan, patient) == states
+        assert (model or Formula()).predict_proba(plan.states)[-1, 1] >= threshold
