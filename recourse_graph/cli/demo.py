@@ -13,7 +13,7 @@ from recourse_graph.planner import RecoursePlanner
 from recourse_graph.results.wording import counted
 from recourse_graph.rules.constraints import Constraints, Prerequisite
 
-TRAINING_STAYS, HELD_OUT_STAYS = 300, 40
+TRAINING_STAYS, HELD_OUT_STAYS = 200, 20
 PLANNING_HOUR = 12
 THRESHOLD = 0.75
 
@@ -52,7 +52,7 @@ def run(args: Namespace) -> None:
     check_output("--out", args.out, {})
     data = make_icu(TRAINING_STAYS + HELD_OUT_STAYS)
     train, held_out = data[data["stay"] <= TRAINING_STAYS], data[data["stay"] > TRAINING_STAYS]
-    model = train_model(train[ICU_FEATURES], train["ready"], n_trees=40)
+    model = train_model(train[ICU_FEATURES], train["ready"], n_trees=30)
     scores = model.predict_proba(held_out[ICU_FEATURES])[:, 1]
     print(f"A model of readiness to leave the ICU, trained on {TRAINING_STAYS} simulated stays.")
     print(describe_quality(held_out["ready"], scores, counted(HELD_OUT_STAYS, "stay")), flush=True)
@@ -65,10 +65,10 @@ def run(args: Namespace) -> None:
     write_actions(cohort, args.out)
 
     found = sorted((r for r in cohort if r.plans), key=lambda r: r.plans[0].n_steps)
-    for result in found[len(found) // 4 :: max(len(found) // 4, 1)][:3]:  # short to long
-        print(f"\n{result}")
+    for position in (len(found) // 4, 2 * len(found) // 3, -1):  # a short plan to the longest
+        print(f"\n{found[position]}")
     met = sum(result.status == "already_met" for result in cohort)
     print(
-        f"\nOf {len(cohort)} simulated patients at hour {PLANNING_HOUR}, {len(found)} have a plan "
-        f"and {met} need none. Their actions are in {args.out}."
+        f"\nSimulated patients at hour {PLANNING_HOUR}: {len(cohort)}. With a plan: {len(found)}. "
+        f"Already ready: {met}.\nWrote the actions to {args.out}."
     )
