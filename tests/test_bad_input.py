@@ -60,6 +60,7 @@ LOGISTIC = LogisticRegression().fit(TABLE, LABELS)
         ({"table": []}, "X is empty"),
         ({"table": "train.csv"}, "X must be"),
         ({"table": pl.LazyFrame({"a": [1]})}, "X must be"),
+        ({"table": pl.DataFrame({"a": [{"x": 1, "y": 2}]})}, "'a' holds lists"),
         ({"table": np.arange(5)}, "rows and columns"),
         ({"table": TABLE[["age", "map", "map"]]}, "more than one column named 'map'"),
         ({"table": TABLE.replace({"lactate": {2.0: np.inf}})}, "'lactate' holds the infinite"),
@@ -124,12 +125,13 @@ def test_plan_names_the_cause(grid_planner, arguments, message):
     ("name", "value"),
     [
         ("map", "low"), ("map", np.inf), ("map", [55, 60]), ("map", DAYS[0]), ("map", 10**400),
-        ("map", 1j), ("ward", "ed"), ("ward", 3), ("ward", ["icu"]),
+        ("map", 1j), ("ward", "ed"), ("ward", 3), ("ward", ["icu"]), ("alert", 0.5),
     ],
     ids=lambda value: str(value)[:10],
 )  # fmt: skip
 def test_an_unreadable_row_is_refused_alone_and_recorded_in_a_cohort(name, value):
-    planner, good = fit(grid(ward=["icu", "hdu"])), PATIENT | {"ward": "icu"}
+    planner = fit(grid(ward=["icu", "hdu"], alert=[False, True]))
+    good = PATIENT | {"ward": "icu", "alert": False}
     with pytest.raises(ValueError, match=f"Column '{name}' holds"):
         planner.plan(good | {name: value})
     cohort = planner.plan_many([good, good | {name: value}, good])

@@ -180,13 +180,14 @@ def test_rules_see_narrow_floats_as_written(dtype):
         pd.Categorical([None] * SIZE, categories=["a"]),
         np.where(RNG.random(SIZE) < 0.03, RNG.random(SIZE).round(2), 0),
         RNG.lognormal(0, 5, SIZE),
+        pd.array([None] * SIZE, dtype="null[pyarrow]"),
         pd.cut(RNG.random(SIZE), 3),
         pd.Categorical(pd.to_datetime(RNG.integers(0, 2, SIZE), unit="D")),
         np.array([1, "two", 3.5] * (SIZE // 3), dtype=object),
     ],
     ids=[
         "constant", "constant text", "all missing", "all None", "no levels", "mostly zero",
-        "heavy tail", "intervals", "days as levels", "mixed",
+        "heavy tail", "Arrow nulls", "intervals", "days as levels", "mixed",
     ],
 )  # fmt: skip
 def test_an_awkward_bystander_column_is_kept(method, column):
@@ -272,6 +273,21 @@ def test_a_one_hot_group_moves_as_one(method, refine, dtype, drop_first):
     assert planner.check_endpoint(table.iloc[1], {"ward": "ward_c"}).meets_target
     with pytest.raises(ValueError, match="one-hot group 'ward'"):
         planner.plan(table.iloc[1].to_dict() | dict.fromkeys(flags, 1))
+
+
+@pytest.mark.parametrize("given", [0.1, np.float32(0.1)])
+def test_float32_codes_are_levels_as_written(given):
+    table = grid(dose=[0.1, 0.2]).astype({"dose": "float32"})
+    planner = fit(table, rules=Constraints(bounds={"dose": {0.1}}), categorical=["dose"])
+    recourse = planner.plan(PATIENT | {"dose": given})
+    assert recourse.patient["dose"] == 0.1
+    assert recourse.plans[0].states.dtypes.equals(table.dtypes)
+
+
+def test_a_patient_too_fine_for_the_dtype_is_still_kept_exactly():
+    patient = PATIENT | {"age": 300, "map": 55.5, "lactate": 5.123456789}
+    planner = fit(grid().astype({"age": "uint8", "lactate": "float32"}))
+    assert rows(planner.plan(patient).plans[0].states)[0] == patient
 
 
 def test_numpy_times_are_shown_as_times():

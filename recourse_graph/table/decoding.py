@@ -15,6 +15,7 @@ from recourse_graph.table.schema import Column, Field, Schema
 from recourse_graph.table.sources import narrow_float
 
 FLOAT = np.dtype(np.float64)
+MASKED = pd.arrays.FloatingArray, pd.arrays.IntegerArray, pd.arrays.BooleanArray
 
 
 class _Layout(NamedTuple):
@@ -42,7 +43,7 @@ def decode(schema: Schema, values: np.ndarray, *, exact: bool = True) -> Any:
         block = values.T[sources]
         if dtype == FLOAT or (dtype.kind == "f" and not exact):
             blocks.append((block.astype(dtype, copy=False), places))
-        elif (cast := _cast(block, dtype)) is not None:
+        elif (cast := _cast(block, dtype, schema.decimals[sources, None])) is not None:
             blocks.append((cast, places))
         else:
             singles += [
@@ -73,11 +74,14 @@ def _layout(schema: Schema) -> _Layout:
     return _Layout(pd.Index([field.name for field in schema.fields]), blocks, singles)
 
 
-def _cast(numbers: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
-    """The numbers in the dtype, or None if that would alter any."""
+def _cast(numbers: np.ndarray, dtype: np.dtype, decimals: Any = 0) -> np.ndarray | None:
+    """The numbers in the dtype, or None if any would read back as another."""
     with np.errstate(invalid="ignore", over="ignore"):
         cast = numbers.astype(dtype)
-    return cast if (cast == numbers).all() else None
+    if dtype.kind != "f":
+        return cast if (cast == numbers).all() else None
+    read_back = tidy(cast.astype(FLOAT), decimals, dtype)
+    return cast if np.array_equal(read_back, numbers, equal_nan=True) else None
 
 
 def _numbers(field: Field, column: Column, values: np.ndarray) -> np.ndarray:
@@ -90,10 +94,10 @@ def _fits(field: Field, column: Column, numbers: np.ndarray, exact: bool) -> boo
     """Whether the field's dtype holds these numbers, gaps aside."""
     numbers = numbers[~np.isnan(numbers)]
     if narrow := narrow_float(field.dtype):
-        with np.errstate(over="ignore"):
-            stored = numbers.astype(narrow).astype(FLOAT)
-        return not exact or bool((tidy(stored, column.decimals, field.dtype) == numbers).all())
+        return not exact or _cast(numbers, np.dtype(narrow), column.decimals) is not None
     name = str(field.dtype).lower().removesuffix("[pyarrow]").replace("boolean", "bool")
+    if name in ("null", "unknown"):  # the dtype of a column that held nothing
+        return False
     if name.startswith(("int", "uint", "bool")):
         return _cast(numbers, np.dtype(name)) is not None
     return True
@@ -112,6 +116,8 @@ def _pandas_cells(
     if not _fits(field, column, numbers, exact):
         return numbers
     if not isinstance(field.dtype, np.dtype):
+        if (kind := field.dtype.construct_array_type()) in MASKED:  # far faster than a conversion
+            return kind(np.where(missing, 0, numbers).astype(field.dtype.numpy_dtype), missing)
         sparse = isinstance(field.dtype, pd.SparseDtype)
         return pd.array(numbers, dtype=FLOAT if sparse else "Float64").astype(field.dtype)
     if field.dtype.kind == "O":
@@ -136,8 +142,7 @@ def _decode_narwhals(schema: Schema, values: np.ndarray, exact: bool) -> Any:
             continue
         numbers = _numbers(field, column, values[:, source])
         floats = nw.Series.from_numpy(name, numbers, backend=backend).fill_nan(None)
-        castable = field.dtype != nw.Unknown and _fits(field, column, numbers, exact)
-        series[name] = floats.cast(field.dtype) if castable else floats
+        series[name] = floats.cast(field.dtype) if _fits(field, column, numbers, exact) else floats
     return nw.from_dict(
         {name: cells.to_native() for name, cells in series.items()}, backend=backend
     ).to_native()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import pandas as pd
 from recourse_graph.messages import listing, plain
 from recourse_graph.table.inference import tidy
 from recourse_graph.table.schema import NO_FLAG, Column, Schema
-from recourse_graph.table.sources import Source, open_table, to_numbers
+from recourse_graph.table.sources import Source, narrow_float, open_table, to_numbers
 
 
 class Encoded(NamedTuple):
@@ -42,24 +43,34 @@ def encode(schema: Schema, source: Source) -> Encoded:
     values = np.empty((len(source.labels), len(schema.columns)))
     problems: dict[int, str] = {}
     trained_as = {field.name: field.dtype for field in schema.fields}
+    narrowed: dict[Any, set[int]] = defaultdict(set)
     for j, column in enumerate(schema.columns):
         if column.one_hot:
             values[:, j] = _encode_flags(column, source, problems)
             continue
         cells = source.cells[column.name]
         if column.levels is None:
-            numbers = tidy(to_numbers(cells), column.decimals, source.dtypes[column.name])
-            values[:, j] = tidy(numbers, column.decimals, trained_as[column.name])
+            values[:, j] = to_numbers(cells)
+            if column.boolean:
+                values[(values[:, j] != 0) & (values[:, j] != 1), j] = np.nan
+            for dtype in source.dtypes[column.name], trained_as[column.name]:
+                if narrow_float(dtype):
+                    narrowed[dtype].add(j)
         else:
-            values[:, j] = _encode_levels(column.levels, cells)
+            values[:, j] = _encode_levels(column.levels, cells, trained_as[column.name])
+    for dtype, positions in narrowed.items():
+        places = list(positions)
+        values[:, places] = tidy(values[:, places], schema.decimals[places], dtype)
     for j in np.flatnonzero(~np.isfinite(values).all(axis=0)).tolist():
         if not (column := schema.columns[j]).one_hot:
             _report_unreadable(column, source.cells[column.name], values[:, j], problems)
     return Encoded(values, source.labels, problems)
 
 
-def _encode_levels(levels: Sequence[Any], cells: np.ndarray) -> list[float]:
+def _encode_levels(levels: Sequence[Any], cells: np.ndarray, dtype: Any) -> list[float]:
     codes = {level: float(code) for code, level in enumerate(levels)}
+    if levels and isinstance(levels[0], float) and (narrow := narrow_float(dtype)):
+        codes |= {float(narrow(level)): code for level, code in codes.items()}
     items = list(map(plain, cells)) if cells.dtype.kind in "mM" else cells.tolist()
     try:
         return [codes.get(cell, np.nan) for cell in items]
@@ -70,7 +81,7 @@ def _encode_levels(levels: Sequence[Any], cells: np.ndarray) -> list[float]:
 def _report_unreadable(
     column: Column, cells: np.ndarray, values: np.ndarray, problems: dict[int, str]
 ) -> None:
-    expected = "a finite number"
+    expected = "True or False" if column.boolean else "a finite number"
     if column.levels is not None:
         expected = f"one of the levels seen in training: {listing(column.levels)}"
     for row in np.flatnonzero(~np.isfinite(values) & ~pd.isna(cells)).tolist():

@@ -79,6 +79,8 @@ def _column(name: Hashable, source: Source, declared: bool, order: Sequence[Any]
         )
     if kind in NUMBERS and not declared:
         return _number(name, to_numbers(present), dtype, kind == "boolean")
+    if narrow := narrow_float(dtype):  # codes as written: 0.1, not 0.10000000149
+        present = pd.unique(present.astype(narrow)).astype(str).astype(np.float64)
     try:
         seen = [plain(level) for level in pd.unique(present)]
     except TypeError:
@@ -152,10 +154,13 @@ def _precision(distinct: np.ndarray, counts: np.ndarray, spread: float, toleranc
     return enough
 
 
-def tidy(values: np.ndarray, decimals: int, dtype: Any) -> np.ndarray:
-    """Read float32's 0.60000002 as the 0.6 that it stands for, so that rules see 0.6."""
+def tidy(values: np.ndarray, decimals: Any, dtype: Any) -> np.ndarray:
+    """Read float32's 0.60000002 as the 0.6 that it stands for, so that rules see 0.6.
+
+    `decimals` is one number, or an array that broadcasts against the values.
+    """
     if (narrow := narrow_float(dtype)) is None:
         return values
-    rounded = values.round(decimals)
     with np.errstate(over="ignore"):
+        rounded = np.rint(values * 10.0**decimals) / 10.0**decimals
         return np.where(rounded.astype(narrow) == values, rounded, values)

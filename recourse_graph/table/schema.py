@@ -70,6 +70,10 @@ class Schema:
         return np.array([column.spread for column in self.columns])
 
     @cached_property
+    def decimals(self) -> np.ndarray:
+        return np.array([column.decimals for column in self.columns])
+
+    @cached_property
     def sources(self) -> dict[Hashable, int]:
         """For each field, the position of the column that holds it."""
         return {

@@ -55,9 +55,15 @@ def open_table(table: Any, what: str, wanted: Sequence[Hashable] | None = None) 
             f"not {type(table).__name__}."
         )
     names = [name for name in frame.columns if wanted is None or name in wanted]
-    columns: dict[Hashable, np.ndarray] = {n: frame.get_column(n).to_numpy() for n in names}
+    columns: dict[Hashable, np.ndarray] = {n: _flat(frame.get_column(n)) for n in names}
     dtypes: dict[Hashable, Any] = dict(frame.schema.items())
     return Source(columns, dtypes, range(len(frame)), frame.implementation.value)
+
+
+def _flat(series: nw.Series[Any]) -> np.ndarray:
+    """One cell for each row, even where NumPy would unfold a struct or an array."""
+    cells = series.to_numpy()
+    return cells if cells.ndim == 1 else np.fromiter(cells.tolist(), OBJECT, len(cells))
 
 
 def one_row(patient: Any) -> Any:
