@@ -10,13 +10,14 @@ import numpy as np
 from recourse_graph.methods.generator import Generator, Trace
 from recourse_graph.methods.relaxation import Relaxation
 from recourse_graph.methods.settings import check_count, check_weight
-from recourse_graph.search.diversity import stacked_gradient
+from recourse_graph.search.diversity import dpp_diversity, stacked_gradient
 from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem
 
 SCATTER = 0.15  # of the starting points around the person
-FIRST_RATE, COOLING = 0.8, 0.88
+FIRST_RATE, COOLING = 1.0, 0.88
 LONGEST_MOVE = 0.5
+NUDGE = 0.005  # parts points that coincide, where det K has no gradient
 CLEARANCE = 0.05  # the margin aimed for; it grows with each round that a point stays rejected
 TOLERANCE = 0.02  # a person's points have converged once all are accepted and none moves further
 
@@ -25,7 +26,7 @@ TOLERANCE = 0.02  # a person's points have converged once all are accepted and n
 class Dice(Generator):
     """Diverse counterfactuals (Mothilal et al. 2020), snapped onto the graph.
 
-    Several points descend hinge loss + `proximity` * mean L1 distance - `diversity` * det K
+    Several points descend hinge loss + `proximity` * mean L1 distance - `diversity` * det(K)^(1/n)
     together, with K_ij = 1 / (1 + |x_i - x_j|). The model need not be differentiable.
 
     Parameters
@@ -71,8 +72,9 @@ class Dice(Generator):
             best[active] = np.maximum(best[active], standing)
             rejections[active] = np.where(margins < 0, rejections[active] + 1, 0)
 
-            box = low[active], high[active]
-            moved = np.clip(self._spread_and_shrink(here, FIRST_RATE * COOLING**round_), *box)
+            box, rate = (low[active], high[active]), FIRST_RATE * COOLING**round_
+            nudges = NUDGE * rate * headings[active]
+            moved = np.clip(self._spread_and_shrink(here, margins >= 0, rate) + nudges, *box)
             deficits = CLEARANCE * (1 + rejections[active]) - margins
             lost = (margins < 0) & ~slopes.any(axis=-1)  # on a plateau, keep going the same way
             moved += _hinge_move(moved - here, slopes, deficits)
@@ -87,13 +89,20 @@ class Dice(Generator):
             for path, lasts in zip(map(np.array, paths), best_round, strict=True)
         ]
 
-    def _spread_and_shrink(self, points: np.ndarray, rate: float) -> np.ndarray:
-        """A gradient step on the diversity term, then a proximal one on the L1 term."""
+    def _spread_and_shrink(self, points: np.ndarray, met: np.ndarray, rate: float) -> np.ndarray:
+        """A gradient step on the diversity term, then a proximal one on the L1 term.
+
+        Rejected points are not pulled back: for them the hinge loss outweighs the distance.
+        """
         n = points.shape[1]
-        push = rate * self.diversity * stacked_gradient(points)
+        # Of det K, the nth root: det K itself is too flat to part points that start close.
+        volumes = np.array([dpp_diversity(own) for own in points])
+        chain = np.where(volumes > 1e-100, volumes, np.inf) ** (1 / n - 1) / n
+        push = rate * self.diversity * chain[:, None, None] * stacked_gradient(points)
         lengths = np.linalg.norm(push, axis=-1, keepdims=True)
         spread = points + push * LONGEST_MOVE / np.maximum(lengths, LONGEST_MOVE)
-        return np.sign(spread) * np.maximum(np.abs(spread) - rate * self.proximity / n, 0)
+        pull = rate * self.proximity / n * met[..., None]
+        return np.sign(spread) * np.maximum(np.abs(spread) - pull, 0)
 
 
 def _hinge_move(drift: np.ndarray, slopes: np.ndarray, deficits: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ FIRST_RADIUS = 0.5
 SMALLEST_RADIUS = 1e-3
 GROWTH = 0.2  # a layer is at least this share of its inner radius wide
 MOST_LAYERS = 80
-ENEMIES = 16  # the closest of a layer, which go through feature selection
+ENEMIES = 8  # of a layer, this many of the closest and of the best-scoring are made sparse
 MOST_CELLS = 4_000_000  # in one call of the model
 
 
@@ -120,7 +120,8 @@ def _grow(
                 search.best_margin, search.closest = margins.max(), rows[margins.argmax()].copy()
             if len(enemies):
                 distances = euclidean(problem.schema, tasks.starts[task], enemies)
-                search.enemies = list(enemies[np.argsort(distances, kind="stable")[:ENEMIES]])
+                ranks = np.argsort([distances, -margins[margins >= 0]], kind="stable")
+                search.enemies = list(enemies[np.unique(ranks[:, :ENEMIES])])
             if search.advance(len(enemies) > 0):
                 going.append(task)
         active = going
