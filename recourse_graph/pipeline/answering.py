@@ -91,7 +91,9 @@ def make_plan(
     schema, network, states = problem.schema, problem.network, way.states
     tallies = None
     if len(network.history.stays):
-        tallies = tally_actions(network.history, states / schema.spread, schema.is_category, stay)
+        tallies = tally_actions(
+            network.history, network.extremes, states / schema.spread, schema.is_category, stay
+        )
     distance = float(schema.gaps(states[0], states[-1]).sum())
     route = tuple(network.rows[way.route].tolist())
     return Plan(schema, states, scores, distance, tallies, refined, way.sparse, route)
