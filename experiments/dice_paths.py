@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pandas as pd
 from figures import (
     COLOURS,
@@ -23,6 +24,12 @@ WEIGHTS, THRESHOLD = (0.1, 1, 5), 0.75
 START = {"x": 0.0, "y": 1.0}
 
 
+def bearing(path: pd.DataFrame) -> float:
+    """Sorting by this gives an endpoint much the same colour before and after snapping."""
+    east, north = path.iloc[-1] - path.iloc[0]
+    return np.arctan2(east, -north)
+
+
 def main() -> None:
     out, (X, y) = output_folder(__doc__), moons(noise=0.2)
     model = MLPClassifier((32, 32), alpha=0.3, max_iter=1000, random_state=0).fit(X, y)
@@ -36,6 +43,7 @@ def main() -> None:
         row = {"diversity": weight}
         for ax, stage, paths in ((above, "generated", searches), (below, "snapped", routes)):
             draw_decision(ax, model, X, THRESHOLD)
+            paths.sort(key=bearing)
             for path, colour, marker in zip(paths, COLOURS, MARKERS, strict=False):
                 ax.plot(
                     "x", "y", "-", data=path, color=colour, marker=marker, markevery=[-1], mec="k"

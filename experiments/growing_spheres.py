@@ -22,7 +22,7 @@ from recourse_graph import Constraints, RecoursePlanner
 from recourse_graph.methods import GrowingSpheres
 
 THRESHOLD = 0.75
-START = {"x": -0.05, "y": 1.25}
+START = {"x": -1.2, "y": 0.0}
 
 
 def main() -> None:
@@ -34,13 +34,13 @@ def main() -> None:
     found = planner.generate(START, method)
     route, plan = (planner.plan(START, 1, method, refine).plans[0] for refine in (False, True))
 
-    figure, (left, right) = panels(1, 2, (11, 5))
+    figure, (left, right) = panels(1, 2, (11, 4.8))
     for ax in (left, right):
         draw_decision(ax, model, X, THRESHOLD)
         ax.scatter(*START.values(), **PATIENT, label="start")
         ax.scatter("x", "y", data=found.endpoints, s=70, marker="s", color=COLOURS[1],
                    zorder=5, label="sparse endpoint")  # fmt: skip
-        ax.autoscale(False)
+        ax.set(xlim=(-2.15, 0.45), ylim=(-0.9, 0.95))
     for radius in found.radii[0]:
         size = 2 * radius * X.std()
         left.add_patch(Ellipse((START["x"], START["y"]), *size, fill=False, linestyle="--"))

@@ -75,7 +75,7 @@ def main() -> None:
     bars.axvspan(2.5, COMA + 0.5, color="#eeeeee", zorder=0, label="coma")
     bars.set(title="Where ventilation ends", xlabel="last ventilated GCS", ylabel="share")
     bars.set_xticks(range(3, 16, 3))
-    bars.legend(frameon=False)
+    bars.legend(loc="upper left")
     figure.suptitle(f"Plans for {len(plans)} of {len(patients)} patients: median and central 80%")
     rows = [(name, len(g), g.median(), (g <= COMA).mean()) for name, g in weanings.items()]
     table = pd.DataFrame(rows, columns=["source", "weanings", "median_gcs", "share_in_coma"])

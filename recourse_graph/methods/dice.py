@@ -56,6 +56,8 @@ class Dice(Generator):
         noise = np.array([problem.rng(s).normal(size=(n, low.shape[-1])) for s in tasks.starts])
         headings = _unit_length(np.clip(noise, low, high))
         points = np.clip(SCATTER * headings, low, high)
+        # With more columns rows lie further apart, so it takes a wider spread to reach other ones.
+        breadths = np.maximum((tasks.boxes[:, 0] <= tasks.boxes[:, 1]).sum(axis=1) / 2, 1)
         paths = [[np.tile(start, (n, 1))] for start in tasks.starts]
         best, best_round = np.full((count, n), -np.inf), np.zeros((count, n), int)
         rejections, active = np.zeros((count, n)), np.arange(count)
@@ -74,7 +76,8 @@ class Dice(Generator):
 
             box, rate = (low[active], high[active]), FIRST_RATE * COOLING**round_
             nudges = NUDGE * rate * headings[active]
-            moved = np.clip(self._spread_and_shrink(here, margins >= 0, rate) + nudges, *box)
+            moved = self._spread_and_shrink(here, margins >= 0, rate, breadths[active])
+            moved = np.clip(moved + nudges, *box)
             deficits = CLEARANCE * (1 + rejections[active]) - margins
             lost = (margins < 0) & ~slopes.any(axis=-1)  # on a plateau, keep going the same way
             moved += _hinge_move(moved - here, slopes, deficits)
@@ -89,7 +92,9 @@ class Dice(Generator):
             for path, lasts in zip(map(np.array, paths), best_round, strict=True)
         ]
 
-    def _spread_and_shrink(self, points: np.ndarray, met: np.ndarray, rate: float) -> np.ndarray:
+    def _spread_and_shrink(
+        self, points: np.ndarray, met: np.ndarray, rate: float, breadths: np.ndarray
+    ) -> np.ndarray:
         """A gradient step on the diversity term, then a proximal one on the L1 term.
 
         Rejected points are not pulled back: for them the hinge loss outweighs the distance.
@@ -97,7 +102,7 @@ class Dice(Generator):
         n = points.shape[1]
         # Of det K, the nth root: det K itself is too flat to part points that start close.
         volumes = np.array([dpp_diversity(own) for own in points])
-        chain = np.where(volumes > 1e-100, volumes, np.inf) ** (1 / n - 1) / n
+        chain = breadths * np.where(volumes > 1e-100, volumes, np.inf) ** (1 / n - 1) / n
         push = rate * self.diversity * chain[:, None, None] * stacked_gradient(points)
         lengths = np.linalg.norm(push, axis=-1, keepdims=True)
         spread = points + push * LONGEST_MOVE / np.maximum(lengths, LONGEST_MOVE)

@@ -20,7 +20,7 @@ PERSON = -1  # the vertex that is no node
 MOST_HOPS = 40
 LINKS = 4  # a new vertex is offered edges to this many of the nearest earlier ones
 BRANCH_REACH = 96  # neighbours from which a vertex's branches are chosen
-MOST_BRANCHINGS, MOST_VERTICES = 200, 250
+MOST_BRANCHINGS = 300
 AMPLE_SHARE = 0.25  # a line denser than this share of real rows costs only its length
 
 
@@ -96,7 +96,7 @@ def _go_round(local: LocalGraph, ends: list[int]) -> None:
     for _ in range(MOST_BRANCHINGS):
         reached = sorted(nx.node_connected_component(local.graph, PERSON))
         fresh = [vertex for vertex in reached if vertex not in branched]
-        if not fresh or len(local.states) > MOST_VERTICES or not set(ends).isdisjoint(reached):
+        if not fresh or not set(ends).isdisjoint(reached):
             return
         vertex = fresh[local.gaps(goal, fresh).argmin()]
         branched.add(vertex)

@@ -9,6 +9,7 @@ from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem
 
 SMOOTHING = 0.25  # added to the run of every slope, so that a tree's jump is not infinitely steep
+AMPLE_GAIN = 1.0  # margin beyond this draws no harder, so the nearest accepted region wins
 
 
 class Relaxation:
@@ -49,7 +50,8 @@ class Relaxation:
         lattice, starts = self.problem.space.lattice, self.tasks.starts[owners]
         sweep = self.problem.oracle.sweep(states, starts, self.spans[owners])
         own = sweep.own[:, None]
-        gains = np.where(self.legal[owners], sweep.levels, own) - own
+        reached = np.where(self.legal[owners], sweep.levels, own)
+        gains = np.minimum(reached, np.maximum(own, 0) + AMPLE_GAIN) - own
         here = np.nan_to_num(states / self.unit).astype(np.float32)
         runs = (lattice.levels / self.unit[self.column]).astype(np.float32) - here[:, self.column]
         secants = np.maximum(gains, 0) / (np.abs(runs) + np.float32(SMOOTHING))
