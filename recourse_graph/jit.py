@@ -15,7 +15,6 @@ import numba
 from numba.extending import is_jitted
 
 PARTS_PER_THREAD = 3  # evens out the load
-ALLOCATORS = {"empty", "zeros", "ones", "full", "copy"}
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
@@ -27,9 +26,7 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
             source = Path(inspect.getfile(callee.py_func)).read_bytes()
             stamp = zlib.crc32(source + callee.py_func.__qualname__.encode(), stamp)
     function.__qualname__ += f"_{stamp:08x}"
-    # Reference counts are costly, and only a kernel that makes arrays needs them.
-    allocates = not ALLOCATORS.isdisjoint(function.__code__.co_names)
-    options |= {"nogil": True, "error_model": "numpy", "_nrt": allocates}
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # no writable cache folder

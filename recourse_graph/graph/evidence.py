@@ -13,89 +13,86 @@ LIKE_SHARE = 0.75  # of the action's size
 EDGE = 1e-5  # limits include their ends, though the history is in float32
 
 
-def run_extremes(history: History) -> np.ndarray:
-    """[columns, 2, runs]: each run's lowest and highest value, to pass over most runs unread."""
-    ends = [f.reduceat(history.values, history.runs[:-1], axis=1) for f in (np.fmin, np.fmax)]
-    return np.stack(ends, axis=1)
-
-
 @kernel
 def tally_actions(
-    history: History, extremes: np.ndarray, states: np.ndarray, category: np.ndarray, own_stay: int
+    history: History, states: np.ndarray, category: np.ndarray, own_stay: int
 ) -> np.ndarray:
     """[actions, 4]: stays, and the quartiles of how long they took. States are scaled."""
-    used, n_used, n_actions = np.empty(states.shape[1], np.int64), 0, 0
-    for j in range(states.shape[1]):
-        before = n_actions
-        for step in range(1, len(states)):
-            n_actions += abs(states[step, j] - states[step - 1, j]) > 0
-        used[n_used] = j
-        n_used += n_actions > before
-    tallies, durations = np.empty((n_actions, 4)), np.empty(len(history.runs))
+    used = np.zeros(states.shape[1], np.bool_)
+    n_actions = 0
+    for step in range(1, len(states)):
+        for j in range(len(used)):
+            if abs(states[step, j] - states[step - 1, j]) > 0:
+                used[j] = True
+                n_actions += 1
+    tallies = np.full((n_actions, 4), np.nan)
+    squares = np.empty(history.values.shape[1], np.float32)
+    durations = np.empty(len(history.runs))
     action = 0
     for step in range(1, len(states)):
-        for j in used[:n_used]:
-            state, end = states[step - 1], states[step, j]
-            if abs(end - state[j]) > 0:
+        for j in range(len(used)):
+            before, after = states[step - 1], states[step]
+            if abs(after[j] - before[j]) > 0:
+                _nearness(history.values, before, j, after[j], used, category, squares)
                 count = _like_moves(
-                    history,
-                    extremes[j],
-                    state,
-                    j,
-                    end,
-                    used[:n_used],
-                    category,
-                    own_stay,
-                    durations,
+                    history, j, before[j], after[j], category[j], squares, own_stay, durations
                 )
                 tallies[action, 0] = count
-                for quarter in range(1, 4):
-                    rank = (count - 1) * quarter / 4
-                    known = count > 0 and len(history.times) > 0
-                    tallies[action, quarter] = _select(durations, count, rank) if known else np.nan
+                if count and len(history.times):
+                    for quarter in range(1, 4):
+                        tallies[action, quarter] = _select(
+                            durations, count, (count - 1) * quarter / 4
+                        )
                 action += 1
     return tallies
 
 
 @kernel
+def _nearness(
+    values: np.ndarray, state: np.ndarray, column: int, end: float, used: np.ndarray,
+    category: np.ndarray, out: np.ndarray,
+) -> None:  # fmt: skip
+    """Write a figure that is at most 0 for rows near the state, and never for one with a gap."""
+    room = np.float32(EDGE)
+    for j in range(len(used)):
+        room += np.float32(NEAR_OTHERS**2 * (used[j] and j != column))
+    reach = np.float32(0 if category[column] else max(NEAR, abs(end - state[column]) / 4) + EDGE)
+    cells, value = values[column], np.float32(state[column])
+    for i in range(len(out)):
+        out[i] = -room if abs(cells[i] - value) <= reach else np.float32(np.inf)
+    for j in range(len(used)):
+        if used[j] and j != column:
+            cells, value = values[j], np.float32(state[j])
+            mismatch = np.float32(4 if category[j] else np.inf)
+            stretch = np.float32(4 if category[j] else 1)
+            for i in range(len(out)):
+                square = stretch * (cells[i] - value) ** 2
+                out[i] += mismatch if square > mismatch else square
+
+
+@kernel
 def _like_moves(
-    history: History, extremes: np.ndarray, state: np.ndarray, column: int, end: float,
-    used: np.ndarray, category: np.ndarray, own_stay: int, durations: np.ndarray,
+    history: History, column: int, start: float, end: float, category: bool, nearness: np.ndarray,
+    own_stay: int, durations: np.ndarray,
 ) -> int:  # fmt: skip
     """Count stays that make the move after first coming near; without times, in either order."""
-    values, times, runs, stays = history.values, history.times, history.runs, history.stays
-    cells, start, size = values[column], state[column], abs(end - state[column])
-    reach = 0.0 if category[column] else max(NEAR, size / 4)
-    count, counted = 0, -1
-    for run in range(len(runs) - 1):
-        low, high = extremes[0, run], extremes[1, run]
-        room = high - max(low, start - reach) if end > start else min(high, start + reach) - low
-        if not (
-            (room >= LIKE_SHARE * size - EDGE)
-            & (low <= start + reach + EDGE)
-            & (high >= start - reach - EDGE)
-        ):
+    cells, times, runs, stays = history.values[column], history.times, history.runs, history.stays
+    count, counted, run, row = 0, -1, 0, 0
+    while row < len(nearness):
+        if not nearness[row] <= 0:
+            row += 1
             continue
-        for row in range(runs[run], runs[run + 1]):
-            if not abs(cells[row] - start) <= reach + EDGE:
-                continue
-            if stays[row] == own_stay or stays[row] == counted:
-                break
-            squares = 0.0
-            for j in used:
-                square = (values[j, row] - state[j]) ** 2 if j != column else 0.0
-                squares += 4.0 if category[j] and square > 0 else square
-            if not squares <= (len(used) - 1) * NEAR_OTHERS**2 + EDGE:
-                continue
+        while runs[run + 1] <= row:
+            run += 1
+        if stays[row] != own_stay and stays[row] != counted:
             for later in range(row + 1 if len(times) else runs[run], runs[run + 1]):
                 share = (cells[later] - cells[row]) / (end - start)
-                if cells[later] == end if category[column] else share >= LIKE_SHARE - EDGE:
+                if cells[later] == end if category else share >= LIKE_SHARE - EDGE:
                     durations[count] = times[later] - times[row] if len(times) else 1.0
                     if durations[count] > 0:
                         count, counted = count + 1, stays[row]
                         break
-            if len(times):
-                break
+        row = runs[run + 1] if len(times) or stays[row] == counted else row + 1
     return count
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from recourse_graph.graph.cloud import ABSENT, NO_STAY
 from recourse_graph.graph.density import Density, calibrate, density_at, embed, empty_cloud, filled
 from recourse_graph.graph.edges import Edges, measure_edges
-from recourse_graph.graph.evidence import run_extremes
 from recourse_graph.graph.neighbors import connect, find_neighbors
 from recourse_graph.graph.nodes import distinct_rows, summarise
 from recourse_graph.graph.stays import History, Stays, build_history, next_moves
@@ -52,10 +51,6 @@ class Network:
         """The weight per length of a person's first hop: dear, as no data vouch for it."""
         factors = self.weights() / np.maximum(self.edges.lengths, 1e-9)
         return float(np.quantile(factors, 0.9)) if len(factors) else 1.0
-
-    @cached_property
-    def extremes(self) -> np.ndarray:
-        return run_extremes(self.history)
 
     @cached_property
     def cache(self) -> dict[Any, Any]:

@@ -54,5 +54,7 @@ class Graph(Method):
         self, problem: Problem, tasks: Tasks, n_plans: int, refine: bool
     ) -> list[list[Proposal]]:
         # The second pass needs only a start; a raw route must end at the truly nearest node.
-        keep, breadth = (SEEDS, QUICK) if refine else (ROUTES_PER_PLAN * n_plans, THOROUGH)
+        keep, breadth = (
+            (SEEDS, QUICK) if refine else (SEEDS + 1 + ROUTES_PER_PLAN * (n_plans - 1), THOROUGH)
+        )
         return nearest_accepted(problem, tasks, self.edge_weights(problem.network), keep, breadth)

@@ -56,7 +56,8 @@ def answer(engine: Engine, people: People, request: Request, settings: Settings)
             i for i, o in enumerate(outcomes) if not o.checked and needy[i] not in problems
         ]:
             arguments = starts[failed], stays[failed], [outcomes[i] for i in failed], request
-            found = explain(problem, lambda rules: engine.problem(rules, goal), *arguments)
+            fixed = {rule.column for rule in engine.fitted.learned if rule.kind == "immutable"}
+            found = explain(problem, lambda rules: engine.problem(rules, goal), *arguments, fixed)
             verdicts = dict(zip(failed, found, strict=True))
 
     def plans_for(i: int) -> list[Plan]:
@@ -91,9 +92,7 @@ def make_plan(
     schema, network, states = problem.schema, problem.network, way.states
     tallies = None
     if len(network.history.stays):
-        tallies = tally_actions(
-            network.history, network.extremes, states / schema.spread, schema.is_category, stay
-        )
+        tallies = tally_actions(network.history, states / schema.spread, schema.is_category, stay)
     distance = float(schema.gaps(states[0], states[-1]).sum())
     route = tuple(network.rows[way.route].tolist())
     return Plan(schema, states, scores, distance, tallies, refined, way.sparse, route)

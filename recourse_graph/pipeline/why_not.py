@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,8 +42,12 @@ def explain(
     stays: np.ndarray,
     outcomes: Sequence[Outcome],
     request: Request,
+    fixed: Collection[Hashable],
 ) -> list[Verdict]:
-    """Plan again with rules lifted, to find the fewest columns whose rules block each person."""
+    """Plan again with rules lifted, to find the fewest columns whose rules block each person.
+
+    The `fixed` columns, which never change in a stay, are blamed last: nobody can act on them.
+    """
     constraints, names = problem.space.constraints, problem.schema.names
     ruled = tuple(dict.fromkeys(n for rule in problem.space.sources for n in rule.columns))
 
@@ -65,7 +69,9 @@ def explain(
     for (person, _), states in attempt([(i, ruled) for i in range(len(starts)) if ruled]).items():
         moved = {names[j] for j in np.flatnonzero(np.abs(states[-1] - states[0]) > 0)}
         broken = {n for _, rule in problem.space.broken(states) for n in rule.columns}
-        suspects[person] = tuple(sorted(ruled, key=lambda n: (n not in broken, n not in moved)))
+        suspects[person] = tuple(
+            sorted(ruled, key=lambda n: (n in fixed, n not in broken, n not in moved))
+        )
     blocking = _smallest_sets(suspects, lambda trials: set(attempt(trials)), problem)
     return [
         _blocked(problem, blocking[i]) if i in blocking else _unblocked(problem, starts[i], outcome)

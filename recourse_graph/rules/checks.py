@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from recourse_graph.jit import kernel
-from recourse_graph.table.lattice import Lattice
+from recourse_graph.table.lattice import Lattice, slots_below
 
 FROZEN, UP, DOWN, BOUND, STEP, PREREQUISITE, FORBIDDEN, BELOW, AT_MOST = range(9)
 FUZZ = 1e-9
+RETREAT = 1e6  # the price of taking a change back, rather than adding one
 NOISE = 1e-14  # of a value, in a difference of floats
 
 
@@ -21,7 +22,8 @@ class RuleTable(NamedTuple):
     terms: np.ndarray  # [column, first span, last span]
     spans: np.ndarray  # [low, high]
     joint: np.ndarray  # the rows that tie several columns together
-    tied: np.ndarray  # for each column, whether such a row names it
+    named: np.ndarray  # [joint rows, columns]: whether the row names the column
+    tied: np.ndarray  # for each column, whether any does
 
 
 @kernel
@@ -97,30 +99,31 @@ def mend(
     """Add to `end` the least that the joint rules ask for; failing that, take changes back."""
     whole = len(start) > 0  # not a literal, which would compile `breaches` twice
     for _ in range(4 * len(rules.terms) + 4 * len(rules.joint) + 1):
-        row, count = -1, 0
-        for row in rules.joint:
-            count = breaches(rules, row, start, end, whole)
-            if count:
-                break
+        joint, count = 0, 0
+        while joint < len(rules.joint) and count == 0:
+            count = breaches(rules, rules.joint[joint], start, end, whole)
+            joint += count == 0
         if count == 0:
             return True
+        row, levels = rules.joint[joint], lattice.levels
         best_price, best_column, best_value = np.inf, -1, 0.0
         for j in range(len(end)):
-            if not rules.tied[j]:
-                continue
-            held = end[j]
-            for slot in range(lattice.offsets[j] - 1, lattice.offsets[j + 1]):
-                value = lattice.levels[slot] if slot >= lattice.offsets[j] else start[j]
-                if value != start[j] and not box[0, j] <= value <= box[1, j]:
-                    continue
-                retreats = held != start[j] and (value - held) * (held - start[j]) < 0
-                if rules.rows[row, 0] == PREREQUISITE and rules.rows[row, 1] == j:
-                    retreats = True
-                price = unit[j] * abs(value - held) + 1e6 * retreats
-                if price < best_price:
-                    end[j] = value
-                    if breaches(rules, row, start, end, whole) < count:
-                        best_price, best_column, best_value = price, j, value
+            held, first, last = end[j], lattice.offsets[j], lattice.offsets[j + 1]
+            trigger = rules.rows[row, 0] == PREREQUISITE and rules.rows[row, 1] == j
+            # Outward from the value held: down, then back to the patient's own, then up.
+            for way in range(-1, 2 if rules.named[joint, j] else -1):
+                slot = slots_below(levels, first, last, held) + min(way, 0)
+                while way == 0 or first <= slot < last:
+                    value = levels[slot] if way else start[j]
+                    retreats = trigger or (value - held) * (held - start[j]) < 0
+                    price = unit[j] * abs(value - held) + RETREAT * retreats
+                    if price < best_price and (way == 0 or box[0, j] <= value <= box[1, j]):
+                        end[j] = value
+                        if breaches(rules, row, start, end, whole) < count:
+                            best_price, best_column, best_value = price, j, value
+                    if way == 0 or price >= best_price:
+                        break
+                    slot += way
             end[j] = held
         if best_column < 0:
             return False

@@ -129,7 +129,7 @@ class _Builder:
         self.spans: list[tuple[float, float]] = []
         self.max_step = np.full(len(schema.columns), np.inf)
         self.weight = np.ones(len(schema.columns))
-        self.tied = np.zeros(len(schema.columns), dtype=bool)
+        self.named: list[np.ndarray] = []
         self.listed = schema.is_category | [column.two_valued for column in schema.columns]
 
     def add(self, rule: Rule) -> None:
@@ -164,7 +164,7 @@ class _Builder:
             self.listed[j] |= isinstance(rule.detail, frozenset)
             self.row(rule, checks.BOUND, j, terms=self.add_terms({column.name: rule.detail}, rule))
         else:
-            self.tied[places] = True
+            self.named.append(np.isin(range(len(self.schema.columns)), places))
             self.add_joint(rule, places)
 
     def add_joint(self, rule: Rule, places: list[int]) -> None:
@@ -197,12 +197,14 @@ class _Builder:
 
     def table(self) -> RuleTable:
         rows = np.array(self.rows, dtype=np.int64).reshape(-1, 5)
+        named = np.array(self.named, dtype=bool).reshape(-1, len(self.schema.columns))
         return RuleTable(
             rows,
             np.array(self.terms, dtype=np.int64).reshape(-1, 3),
             np.array(self.spans, dtype=np.float64).reshape(-1, 2),
             np.flatnonzero(rows[:, 0] >= checks.PREREQUISITE),
-            self.tied,
+            named,
+            named.any(axis=0),
         )
 
     def levels(self, j: int, knots: np.ndarray) -> np.ndarray:

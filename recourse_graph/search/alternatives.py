@@ -14,7 +14,8 @@ from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem, Proposal, subset
 from recourse_graph.search.second_pass import Way, direct_ways
 
-REUSE_TOLLS = (0.0, 0.5, 1.0, 3.0)  # one search each: the extra cost of a lever already in use
+REUSE_TOLLS = (0.0, 0.5, 2.0)  # one search each: the extra cost of a lever already in use
+PATIENCE = 3  # less than for the best plan, as another search can stand in
 QUALITY_POWER = 0.5
 
 
@@ -83,7 +84,7 @@ def widen(
                 seeds.append(_legal_seeds(problem, variants, task, rows))
         grown = set()
         for person, states in zip(
-            owners.tolist(), direct_ways(problem, variants, seeds)[0], strict=True
+            owners.tolist(), direct_ways(problem, variants, seeds, PATIENCE)[0], strict=True
         ):
             if len(states):
                 known = {levers(problem, way.states) for way in pools[person]}

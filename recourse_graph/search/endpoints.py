@@ -18,6 +18,7 @@ class Effort(NamedTuple):
     rounds: int
 
 
+PATIENCE = 16
 WITH_TREES = Effort(3, 8, 24)
 WITH_CALLS = Effort(4, 6, 20)
 
@@ -33,10 +34,12 @@ def cheapest_endpoints(
     tasks: Tasks,
     seeds: Sequence[Sequence[np.ndarray]],
     admit: Callable[[int, np.ndarray], bool] | None = None,
+    patience: int = PATIENCE,
 ) -> Endpoints:
     """Search from each person and their seeds for the cheapest accepted state in dense data.
 
-    `admit(task, state)` can veto a state that would otherwise be the best so far.
+    `admit(task, state)` can veto a state that would otherwise be the best so far; a task stops
+    after `patience` vetoes.
     """
     count, n_columns = tasks.starts.shape
     space, effort = problem.space, WITH_TREES if problem.oracle.exact else WITH_CALLS
@@ -45,7 +48,7 @@ def cheapest_endpoints(
     taken = np.empty((count, effort.width, n_columns))
     taken_spans = np.empty((*taken.shape, 2), np.int64)
     firsts = np.zeros(count + 1, np.int64)
-    counts = np.empty(count, np.int64)
+    counts, vetoes = np.zeros((2, count), np.int64)
     for round_ in range(effort.rounds):
         known = frontier, tasks, space.lattice, problem.cloud, space.unit
         run_split(take, count, *known, round_ < effort.exploring, taken, taken_spans, counts)
@@ -62,13 +65,16 @@ def cheapest_endpoints(
         if admit is not None:
             better = space.cost(starts, states, tasks.tolls[owners]) < frontier.best_cost[owners]
             for i in np.flatnonzero(accepted & better):
-                accepted[i] = admit(owners[i], states[i])
+                task = owners[i]
+                accepted[i] = vetoes[task] < patience and admit(task, states[i])
+                vetoes[task] += not accepted[i]
         np.maximum.at(best_margin, owners, sweep.own)
         leading = sweep.own == best_margin[owners]
         closest[owners[leading]] = states[leading]
         np.cumsum(counts, out=firsts[1:])
         arrays = space.rules, space.lattice, problem.cloud, space.unit, firsts, states, spans
         run_split(expand, count, frontier, tasks, *arrays, sweep, accepted)
+        frontier.keys[vetoes >= patience, :, 0] = np.inf
     return Endpoints(frontier.best, frontier.best_cost < np.inf, closest)
 
 

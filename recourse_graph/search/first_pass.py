@@ -12,7 +12,7 @@ from recourse_graph.graph.density import embed, nearest
 from recourse_graph.jit import map_split
 from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.paths import path_to, shortest_paths
-from recourse_graph.search.problem import Problem, Proposal, subset
+from recourse_graph.search.problem import Problem, Proposal
 
 
 class Breadth(NamedTuple):

@@ -199,6 +199,18 @@ def _list_options(
 
 
 @kernel
+def _best_single(options: np.ndarray, first: int, last: int, held: float) -> int:
+    """The cheapest other value that is accepted; failing that, the one that comes nearest."""
+    pick, best = -1, (np.inf, np.inf)
+    for option in range(first, last):
+        margin = options[option, MARGIN]
+        rank = (options[option, COST] if margin >= 0 else np.inf, -margin)
+        if abs(options[option, VALUE] - held) > 0 and rank < best:
+            pick, best = option, rank
+    return pick
+
+
+@kernel
 def _descend(
     tasks: Tasks, task: int, cloud: Cloud, unit: np.ndarray, options: np.ndarray,
     offsets: np.ndarray, own: float, row: np.ndarray,
@@ -271,21 +283,14 @@ def expand(
                 for c in range(n_columns):
                     child[c] = state[c]
                 if move < n_columns:
-                    pick = -1
-                    for option in range(offsets[j], offsets[j + 1]):
-                        if (
-                            options[option, MARGIN] >= 0
-                            and abs(options[option, VALUE] - state[j]) > 0
-                        ):
-                            cheaper = pick < 0 or options[option, COST] < options[pick, COST]
-                            tied = pick >= 0 and options[option, COST] == options[pick, COST]
-                            if cheaper or (
-                                tied and options[option, MARGIN] > options[pick, MARGIN]
-                            ):
-                                pick = option
+                    pick = _best_single(options, offsets[j], offsets[j + 1], state[j])
                     if pick < 0:
                         continue
-                    child[j] = options[pick, VALUE]
+                    child[j], margin = options[pick, VALUE], options[pick, MARGIN]
+                    if margin < 0:  # only worth a try as a step uphill, while nothing is accepted
+                        if best < np.inf or margin <= own:
+                            continue
+                        sure, priority = False, LAST_RESORT * (1 - margin)
                 elif move == n_columns:
                     if i != leader or changes < 2:
                         continue

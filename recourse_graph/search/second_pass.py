@@ -11,7 +11,7 @@ import numpy as np
 from recourse_graph.graph.density import lowered
 from recourse_graph.graph.support import step_density
 from recourse_graph.jit import map_split
-from recourse_graph.search.endpoints import cheapest_endpoints
+from recourse_graph.search.endpoints import PATIENCE, cheapest_endpoints
 from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem, Proposal, subset
 from recourse_graph.search.routes import shortcut_route, waypoints
@@ -69,11 +69,12 @@ def refine(
 
 
 def direct_ways(
-    problem: Problem, tasks: Tasks, seeds: Sequence[Sequence[np.ndarray]]
+    problem: Problem, tasks: Tasks, seeds: Sequence[Sequence[np.ndarray]], patience: int = PATIENCE
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
     """Ways on which each column moves straight to its last value; empty where there is none.
 
-    Also returns the fields of `Endpoints` from a search that ignores the way.
+    Also returns the fields of `Endpoints` from a search that ignores the way. A task gives up
+    after `patience` ends that have no way, since each can take many scans of the data.
     """
 
     def order(task: int, end: np.ndarray) -> np.ndarray:
@@ -85,7 +86,11 @@ def direct_ways(
         if stuck:
             starts = [[ends[task], *seeds[task]] for task in stuck]
             again = cheapest_endpoints(
-                priced, subset(tasks, stuck), starts, lambda i, end: len(order(stuck[i], end)) > 0
+                priced,
+                subset(tasks, stuck),
+                starts,
+                lambda i, end: len(order(stuck[i], end)) > 0,
+                patience,
             )
             for task, end in zip(stuck, again.ends, strict=True):
                 ways[task] = order(task, end)
