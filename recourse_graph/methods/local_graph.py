@@ -106,7 +106,7 @@ def _go_round(local: LocalGraph, ends: list[int]) -> None:
         nodes = nodes[nodes >= 0].tolist()
         states = local.project(nodes)
         # Branches go to the nodes furthest from the vertices nearby, so that few cover much ground.
-        near = np.argsort(local.gaps(local.states[vertex], reached), kind="stable")[: 4 * LINKS]
+        near = np.argsort(local.gaps(local.states[vertex], reached), kind="stable")[:BRANCH_REACH]
         known = np.array([local.states[reached[i]] for i in near])
         novelty = euclidean(local.problem.schema, states[:, None], known).min(axis=1)
         for _ in range(min(LINKS, len(nodes))):
