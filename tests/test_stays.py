@@ -373,7 +373,7 @@ def test_evidence_equals_a_brute_force_count(timed, own_stay):
 
 
 def test_evidence_counts_a_stay_once_and_not_across_ties_or_gaps():
-    rows = [("again", hour, "low high".split()[hour % 2]) for hour in range(6)]
+    rows = [("again", hour, ["low", "high"][hour % 2]) for hour in range(6)]
     rows += [("slow", hour, "low" if hour < 3 else "high") for hour in range(4)]
     rows += [("gap", 0, "low"), ("gap", 99, "high"), ("tie", 0, "low"), ("tie", 0, "high")]
     rows += [("back", 0, "high"), ("back", 1, "low"), ("other", 0, "low"), ("other", 1, "mid")]
