@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 import zlib
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +17,7 @@ import numba
 from numba.extending import is_jitted
 
 PARTS_PER_THREAD = 3  # evens out the load
+_SPLITTING = ContextVar("splitting", default=False)  # work that is split is not split again
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
@@ -44,15 +47,20 @@ def run_split(batch: Callable[..., None], count: int, *arguments: Any, grain: in
     Plain threads, because Numba's own are not safe under forks or concurrent callers.
     """
     threads = min(numba.config.NUMBA_NUM_THREADS, count // grain)  # type: ignore[attr-defined]
-    if threads < 2:
+    if threads < 2 or _SPLITTING.get():
         batch(0, count, *arguments)
         return
-    parts = threads * PARTS_PER_THREAD
+    parts = min(threads * PARTS_PER_THREAD, count // grain)
     spans = iter(list(pairwise(count * part // parts for part in range(parts + 1))))
 
     def work() -> None:
-        for span in spans:
-            batch(*span, *arguments)
+        token = _SPLITTING.set(True)
+        try:
+            for span in spans:
+                batch(*span, *arguments)
+        finally:
+            deque(spans, maxlen=0)  # after an error or Ctrl-C, the other threads stop too
+            _SPLITTING.reset(token)
 
     with ThreadPoolExecutor(threads - 1) as pool:
         others = [pool.submit(work) for _ in range(threads - 1)]

@@ -77,22 +77,27 @@ def _like_moves(
 ) -> int:  # fmt: skip
     """Count stays that make the move after first coming near; without times, in either order."""
     cells, times, runs, stays = history.values[column], history.times, history.runs, history.stays
-    count, counted, run, row = 0, -1, 0, 0
-    while row < len(nearness):
-        if not nearness[row] <= 0:
-            row += 1
-            continue
-        while runs[run + 1] <= row:
-            run += 1
-        if stays[row] != own_stay and stays[row] != counted:
-            for later in range(row + 1 if len(times) else runs[run], runs[run + 1]):
-                share = (cells[later] - cells[row]) / (end - start)
-                if cells[later] == end if category else share >= LIKE_SHARE - EDGE:
+    sign, enough = 1 if end > start else -1, (LIKE_SHARE - EDGE) * abs(end - start)
+    count, counted = 0, -1
+    for run in range(len(runs) - 1):
+        first, last = np.uint64(runs[run]), np.uint64(runs[run + 1])  # unsigned indexing is faster
+        for row in range(first, last):
+            if not nearness[row] <= 0:
+                continue
+            if stays[row] == own_stay or stays[row] == counted:
+                break
+            for later in range(row if len(times) else first, last):
+                if (
+                    cells[later] == end
+                    if category
+                    else sign * (cells[later] - cells[row]) >= enough
+                ):
                     durations[count] = times[later] - times[row] if len(times) else 1.0
                     if durations[count] > 0:
                         count, counted = count + 1, stays[row]
                         break
-        row = runs[run + 1] if len(times) or stays[row] == counted else row + 1
+            if len(times):
+                break
     return count
 
 

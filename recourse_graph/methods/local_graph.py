@@ -66,7 +66,7 @@ class LocalGraph:
         problem, pair = self.problem, (self.states[vertex], self.states[node])
         lowest = step_density(problem.cloud, *pair, self.stay, self.floor, self.ample)
         if lowest >= self.floor:
-            factor = 1 + 2 * (self.ample - lowest) / (self.ample - self.floor)
+            factor = 1 + 2 * (self.ample - lowest) / max(self.ample - self.floor, 1e-9)
             length = float(euclidean(problem.schema, *pair))
             self.graph.add_edge(vertex, node, weight=factor * length)
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from recourse_graph.graph.evidence import tally_actions
-from recourse_graph.jit import map_split
 from recourse_graph.model.target import Goal
 from recourse_graph.pipeline.engine import Engine
 from recourse_graph.pipeline.people import People
 from recourse_graph.pipeline.solving import Outcome, Request, solve
-from recourse_graph.pipeline.why_not import Verdict, explain, hopeless
+from recourse_graph.pipeline.why_not import explain, hopeless
 from recourse_graph.results.plan import Plan
 from recourse_graph.results.recourse import Recourse, Settings
 from recourse_graph.search.problem import Problem
 from recourse_graph.search.second_pass import Way
+
+PLAINLY_SHORT = -1e-3  # a margin that rounding in the trees cannot explain
 
 
 def answer(engine: Engine, people: People, request: Request, settings: Settings) -> list[Recourse]:
@@ -24,78 +24,68 @@ def answer(engine: Engine, people: People, request: Request, settings: Settings)
     problem = engine.problem(settings.constraints, goal)
     values = np.require(people.values, np.float64, ["C", "W"])
     scores, problems = np.full(len(values), np.nan), dict(people.problems)
-    waiting = np.array([i not in problems for i in range(len(values))], dtype=bool)
 
-    def score(rows: np.ndarray) -> None:
-        scores[rows], rejected = problem.scorer.attempt(values[rows])
-        problems.update({int(rows[i]): reason for i, reason in rejected.items()})
-        waiting[rows] = False
+    def score(rows: list[int]) -> None:
+        if rows:
+            scores[rows], rejected = problem.scorer.attempt(values[rows])
+            problems.update({rows[i]: reason for i, reason in rejected.items()})
+
+    def short_of_goal(rows: list[int]) -> list[int]:
+        return [row for row in rows if row not in problems and not goal.met(scores[row])]
 
     # Where the trees can tell who needs a plan, the last check is the only call of the model.
     verdict = hopeless(problem)
-    unsure = (
-        problem.oracle.margins(values) > -1e-3 if problem.oracle.exact and not verdict else True
-    )
-    score(np.flatnonzero(waiting & unsure))
-    needy = np.flatnonzero(waiting | (np.isfinite(scores) & ~goal.met(scores)))
-    starts, stays = values[needy], people.stays[needy]
-    outcomes: list[Outcome] = []
-    verdicts: dict[int, Verdict] = {}
+    plainly_short = np.zeros(len(values), bool)
+    if problem.oracle.exact and not verdict:
+        plainly_short = problem.oracle.margins(values) < PLAINLY_SHORT
+    readable = [row for row in range(len(values)) if row not in problems]
+    score([row for row in readable if not plainly_short[row]])
+    needy = short_of_goal(readable)
     if verdict:
-        best_row = problem.network.scores[goal.shortfall(problem.network.scores).argmin()]
-        reached = scores[needy] if verdict.cause == "rules" else np.full(len(needy), best_row)
-        outcomes = [Outcome([], best) for best in reached.tolist()]
-        verdicts = dict.fromkeys(range(len(needy)), verdict)
-    elif len(needy):
-        outcomes = solve(problem, starts, stays, request)
-        for row, outcome in zip(needy, outcomes, strict=True):
-            if outcome.checked:
-                scores[row], waiting[row] = outcome.checked[0][1][0], False
-        score(np.flatnonzero(waiting))
-        if failed := [
-            i for i, o in enumerate(outcomes) if not o.checked and needy[i] not in problems
-        ]:
-            arguments = starts[failed], stays[failed], [outcomes[i] for i in failed], request
-            fixed = {rule.column for rule in engine.fitted.learned if rule.kind == "immutable"}
-            found = explain(problem, lambda rules: engine.problem(rules, goal), *arguments, fixed)
-            verdicts = dict(zip(failed, found, strict=True))
+        outcomes = {row: Outcome([], _best_unaided(problem, scores[row])) for row in needy}
+        verdicts = dict.fromkeys(needy, verdict)
+    else:
+        solved = solve(problem, values[needy], people.stays[needy], request) if needy else []
+        outcomes = dict(zip(needy, solved, strict=True))
+        planned = [row for row in needy if outcomes[row].checked]
+        scores[planned] = [outcomes[row].checked[0][1][0] for row in planned]
+        score([row for row in needy if np.isnan(scores[row])])
+        failed = short_of_goal([row for row in needy if not outcomes[row].checked])
+        unsolved = values[failed], people.stays[failed], [outcomes[row] for row in failed]
+        verdicts = dict(zip(failed, explain(engine, problem, *unsolved, request), strict=True))
 
-    def plans_for(i: int) -> list[Plan]:
-        return [make_plan(problem, *pair, stays[i], request.refine) for pair in outcomes[i].checked]
-
-    plans = map_split(plans_for, len(needy))
-
-    place = dict(zip(needy.tolist(), range(len(needy)), strict=True))
-    results = []
+    results, known = [], np.where(np.isinf(values), np.nan, values)
     for row, (label, own) in enumerate(zip(people.labels, scores.tolist(), strict=True)):
         fields: dict[str, Any] = {"score": own, "best_score": own}
         if row in problems:
             fields = {"status": "invalid", "reason": problems[row]}
-        elif (i := place.get(row)) is None or goal.met(scores[row]):
+        elif goal.met(scores[row]):
             fields |= {"status": "already_met", "reason": f"The patient already has {goal}."}
-        elif i in verdicts:
-            fields |= {"status": "not_found", "best_score": outcomes[i].best_score}
-            fields |= verdicts[i]._asdict()
+        elif row in verdicts:
+            fields |= {"status": "not_found", "best_score": outcomes[row].best_score}
+            fields |= verdicts[row]._asdict()
         else:
-            fields |= {"status": "found", "reason": _found(plans[i], request.n_plans)}
-            fields |= {"plans": plans[i], "best_score": outcomes[i].best_score}
-        known = np.where(np.isinf(values[row]), np.nan, values[row])
-        results.append(
-            Recourse(label, settings=settings, schema=problem.schema, values=known, **fields)
-        )
+            plans = [make_plan(problem, *pair, request.refine) for pair in outcomes[row].checked]
+            fields |= {"status": "found", "reason": _found(plans, request.n_plans)}
+            fields |= {"plans": plans, "best_score": outcomes[row].best_score}
+        fields |= {"settings": settings, "schema": problem.schema, "values": known[row].copy()}
+        results.append(Recourse(label, **fields))
     return results
 
 
-def make_plan(
-    problem: Problem, way: Way, scores: np.ndarray, stay: int, refined: bool = True
-) -> Plan:
-    schema, network, states = problem.schema, problem.network, way.states
-    tallies = None
-    if len(network.history.stays):
-        tallies = tally_actions(network.history, states / schema.spread, schema.is_category, stay)
+def make_plan(problem: Problem, way: Way, scores: np.ndarray, refined: bool = True) -> Plan:
+    schema, states = problem.schema, way.states
     distance = float(schema.gaps(states[0], states[-1]).sum())
-    route = tuple(network.rows[way.route].tolist())
-    return Plan(schema, states, scores, distance, tallies, refined, way.sparse, route)
+    route = tuple(problem.network.rows[way.route].tolist())
+    return Plan(schema, states, scores, distance, way.tallies, refined, way.sparse, route)
+
+
+def _best_unaided(problem: Problem, own: float) -> float:
+    """The best score known without a search: the best training row's, if none meets the goal."""
+    scores = problem.network.scores
+    return float(
+        own if problem.promising.any() else scores[problem.goal.shortfall(scores).argmin()]
+    )
 
 
 def _found(plans: list[Plan], wanted: int) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 from recourse_graph.graph.density import ENDLESS, embed, nearest
 from recourse_graph.graph.support import step_density
 from recourse_graph.pipeline.answering import make_plan
-from recourse_graph.pipeline.solving import last_check
+from recourse_graph.pipeline.solving import last_check, with_evidence
 from recourse_graph.results.plan import Plan
 from recourse_graph.results.recourse import Recourse
 from recourse_graph.results.review import Metrics, Review
@@ -38,7 +38,7 @@ def review(problem: Problem, plans: Sequence[np.ndarray], stays: np.ndarray) -> 
         lowest = np.array([step_density(problem.cloud, *s, stay, NO_FLOOR, ENDLESS) for s in steps])
         reviews.append(
             Review(
-                plan=make_plan(problem, Way(states, []), own, stay),
+                plan=make_plan(problem, with_evidence(problem, Way(states, []), stay), own),
                 meets_target=bool(problem.goal.met(own[-1])),
                 broken=_broken(problem, states),
                 support=problem.network.density.rank(lowest),
@@ -97,7 +97,7 @@ def order_endpoint(
             states = shortcut_route(problem, waypoints(problem, tasks, 0, route, end), floor, stay)
         pool = [Way(states, route, sparse)] * (len(states) > 0)
         for way, own in last_check(problem, [pool], end[None])[0].checked:
-            plans = [make_plan(problem, way, own, stay)]
+            plans = [make_plan(problem, with_evidence(problem, way, stay), own)]
             return fields | {"status": "found", "reason": "Found a way there.", "plans": plans}
     reason = "No way to the endpoint was found in the data: it lies beyond where patients are."
     return fields | {"cause": "no_way", "reason": reason}

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recourse_graph.graph.evidence import tally_actions
 from recourse_graph.graph.support import step_density
+from recourse_graph.jit import run_split
 from recourse_graph.methods.base import Method
 from recourse_graph.model.margins import make_link
 from recourse_graph.model.probing import ModelOracle
@@ -39,13 +41,23 @@ def solve(
     problem: Problem, starts: np.ndarray, stays: np.ndarray, request: Request, retry: bool = True
 ) -> list[Outcome]:
     """Plans for people who do not meet the goal yet."""
-    tasks = problem.tasks(starts, stays)
-    proposals = request.method.propose(problem, tasks, request.n_plans, request.refine)
-    if request.refine:
-        pools, closest = _refined_pools(problem, tasks, proposals, request)
+    pools: list[list[Way]] = [[] for _ in starts]
+    closest = np.empty_like(starts)
+
+    def search(begin: int, end: int) -> None:
+        tasks = problem.tasks(starts[begin:end], stays[begin:end])
+        proposals = request.method.propose(problem, tasks, request.n_plans, request.refine)
+        gather = _refined_pools if request.refine else _raw_pools
+        found, closest[begin:end] = gather(problem, tasks, proposals, request)
+        for i, pool in enumerate(found, begin):
+            chosen = choose(problem, pool, request.n_plans, request.refine)
+            pools[i] = [with_evidence(problem, pool[n], stays[i]) for n in chosen]
+
+    # The user's model is only ever called from the caller's thread.
+    if problem.oracle.exact:
+        run_split(search, len(starts))
     else:
-        pools, closest = _raw_pools(problem, tasks, proposals)
-    pools = [[p[i] for i in choose(problem, p, request.n_plans, request.refine)] for p in pools]
+        search(0, len(starts))
     outcomes = last_check(problem, pools, closest)
     # The model overruled the search, by rounding at the threshold: ask the model alone.
     overruled = [
@@ -61,6 +73,14 @@ def solve(
             first_stands = outcomes[i].checked and outcomes[i].checked[0][0] is pools[i][0]
             outcomes[i] = outcomes[i] if first_stands or not outcome.checked else outcome
     return outcomes
+
+
+def with_evidence(problem: Problem, way: Way, stay: int) -> Way:
+    history, schema = problem.network.history, problem.schema
+    if not len(history.stays):
+        return way
+    scaled = way.states / schema.spread
+    return way._replace(tallies=tally_actions(history, scaled, schema.is_category, stay))
 
 
 def last_check(
@@ -143,7 +163,7 @@ def _refine_each(
 
 
 def _raw_pools(
-    problem: Problem, tasks: Tasks, proposals: list[list[Proposal]]
+    problem: Problem, tasks: Tasks, proposals: list[list[Proposal]], request: Request
 ) -> tuple[list[list[Way]], np.ndarray]:
     closest = tasks.starts.copy()
     accepted = [[proposal for proposal in offered if proposal.accepted] for offered in proposals]
@@ -156,6 +176,8 @@ def _raw_pools(
     pools: list[list[Way]] = [[] for _ in proposals]
     for i, offered in enumerate(accepted):
         for end, route, _ in offered:
+            if request.n_plans == 1 and pools[i]:
+                break
             stay, floor = tasks.stays[i], tasks.floors[i]
             states = raw_route(problem, waypoints(problem, tasks, i, route, end), stay)
             if len(states) > 1:

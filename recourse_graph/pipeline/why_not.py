@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from recourse_graph.pipeline.engine import Engine
 from recourse_graph.pipeline.solving import Outcome, Request, solve
 from recourse_graph.results.recourse import Cause
-from recourse_graph.rules.constraints import Constraints
 from recourse_graph.search.problem import Problem
 
 MOST_SUSPECTS = 12  # columns tried one at a time; bounds the calls of the model
@@ -36,18 +36,20 @@ def hopeless(problem: Problem) -> Verdict | None:
 
 
 def explain(
+    engine: Engine,
     problem: Problem,
-    under: Callable[[Constraints], Problem],
     starts: np.ndarray,
     stays: np.ndarray,
     outcomes: Sequence[Outcome],
     request: Request,
-    fixed: Collection[Hashable],
 ) -> list[Verdict]:
     """Plan again with rules lifted, to find the fewest columns whose rules block each person.
 
-    The `fixed` columns, which never change in a stay, are blamed last: nobody can act on them.
+    Columns that never change in a stay, are blamed last: nobody can act on them.
     """
+    if not outcomes:
+        return []
+    fixed = {rule.column for rule in engine.fitted.learned if rule.kind == "immutable"}
     constraints, names = problem.space.constraints, problem.schema.names
     ruled = tuple(dict.fromkeys(n for rule in problem.space.sources for n in rule.columns))
 
@@ -58,7 +60,7 @@ def explain(
             people[lifted].append(person)
         plans = {}
         for lifted, group in people.items():
-            freer = under(constraints.lifted(lifted))
+            freer = engine.problem(constraints.lifted(lifted), problem.goal)
             results = solve(freer, starts[group], stays[group], request._replace(n_plans=1))
             for person, outcome in zip(group, results, strict=True):
                 if outcome.checked:

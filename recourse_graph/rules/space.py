@@ -204,7 +204,7 @@ class _Builder:
             np.array(self.spans, dtype=np.float64).reshape(-1, 2),
             np.flatnonzero(rows[:, 0] >= checks.PREREQUISITE),
             named,
-            named.any(axis=0),
+            named.sum(axis=0) > 0,
         )
 
     def levels(self, j: int, knots: np.ndarray) -> np.ndarray:

@@ -63,11 +63,16 @@ def cheapest_endpoints(
         sweep = problem.oracle.sweep(states, starts, spans)
         accepted = (sweep.own >= 0) & (np.abs(states - starts) > 0).any(axis=1)
         if admit is not None:
-            better = space.cost(starts, states, tasks.tolls[owners]) < frontier.best_cost[owners]
-            for i in np.flatnonzero(accepted & better):
+            costs, bounds = (
+                space.cost(starts, states, tasks.tolls[owners]),
+                frontier.best_cost.copy(),
+            )
+            for i in np.flatnonzero(accepted)[np.argsort(costs[accepted], kind="stable")]:
                 task = owners[i]
-                accepted[i] = vetoes[task] < patience and admit(task, states[i])
-                vetoes[task] += not accepted[i]
+                tried = costs[i] < bounds[task] and vetoes[task] < patience
+                accepted[i] = tried and admit(task, states[i])
+                bounds[task] = costs[i] if accepted[i] else bounds[task]
+                vetoes[task] += tried and not accepted[i]
         np.maximum.at(best_margin, owners, sweep.own)
         leading = sweep.own == best_margin[owners]
         closest[owners[leading]] = states[leading]

@@ -91,10 +91,12 @@ class Problem:
         run_split(project_rows, len(rows), *arguments, owners.astype(np.int64), rows, grain=1024)
         return rows
 
-    def way(self, start: np.ndarray, end: np.ndarray, floor: float, stay: int) -> np.ndarray:
+    def way(
+        self, start: np.ndarray, end: np.ndarray, floor: float, stay: int, beam: int = BEAM
+    ) -> np.ndarray:
         """Ordered states from `start` to `end`; empty if no order is legal and dense enough."""
         known = self.space.rules, self.space.lattice, self.cloud, self.guide
-        return find_way(start, end, *known, floor, stay, self.with_flow, self.max_steps, BEAM)
+        return find_way(start, end, *known, floor, stay, self.with_flow, self.max_steps, beam)
 
     def rng(self, start: np.ndarray) -> np.random.Generator:
         """Randomness that depends on the seed and the person's values alone."""

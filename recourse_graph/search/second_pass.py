@@ -13,10 +13,11 @@ from recourse_graph.graph.support import step_density
 from recourse_graph.jit import map_split
 from recourse_graph.search.endpoints import PATIENCE, cheapest_endpoints
 from recourse_graph.search.frontier import Tasks
-from recourse_graph.search.problem import Problem, Proposal, subset
+from recourse_graph.search.problem import BEAM, Problem, Proposal, subset
 from recourse_graph.search.routes import shortcut_route, waypoints
 
 STEP_COST = 10.0
+NARROW_BEAM = 1  # enough to show that a way exists
 
 
 class Way(NamedTuple):
@@ -25,6 +26,7 @@ class Way(NamedTuple):
     states: np.ndarray
     route: list[int]
     sparse: bool = False
+    tallies: np.ndarray | None = None  # the evidence for each action
 
 
 class Refined(NamedTuple):
@@ -77,8 +79,8 @@ def direct_ways(
     after `patience` ends that have no way, since each can take many scans of the data.
     """
 
-    def order(task: int, end: np.ndarray) -> np.ndarray:
-        return problem.way(tasks.starts[task], end, tasks.floors[task], tasks.stays[task])
+    def order(task: int, end: np.ndarray, beam: int = BEAM) -> np.ndarray:
+        return problem.way(tasks.starts[task], end, tasks.floors[task], tasks.stays[task], beam)
 
     def search_again(priced: Problem) -> None:
         """Search for those who have an end but no way, asking for a way at every step."""
@@ -89,11 +91,12 @@ def direct_ways(
                 priced,
                 subset(tasks, stuck),
                 starts,
-                lambda i, end: len(order(stuck[i], end)) > 0,
+                lambda i, end: len(order(stuck[i], end, NARROW_BEAM)) > 0,
                 patience,
             )
             for task, end in zip(stuck, again.ends, strict=True):
-                ways[task] = order(task, end)
+                way = order(task, end)
+                ways[task] = way if len(way) else order(task, end, NARROW_BEAM)
 
     ends, found, closest = cheapest_endpoints(problem, tasks, seeds)
     ways = map_split(lambda task: order(task, ends[task]), len(ends))

@@ -100,5 +100,5 @@ class Schema:
 
     def gaps(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         """Change per column in standard deviations; a changed category counts as one."""
-        gap = np.nan_to_num(np.abs(end - start))
+        gap = np.fmax(np.abs(end - start), 0)
         return np.where(self.is_category, gap > 0, gap / self.spread)
