@@ -38,8 +38,8 @@ class Density:
 
     @property
     def last_floor(self) -> float:
-        """The floor for people who have no way above the usual one: beyond the rarest rows."""
-        return float(lowered(np.quantile(self.quantiles, 0.002), 1.0))
+        """The floor for people who have no way above the usual one; a real void lies below it."""
+        return float(lowered(np.quantile(self.quantiles, FLOOR_SHARE / 2), 1.0))
 
     def rank(self, log_density: np.ndarray) -> np.ndarray:
         """The share of real rows that lie in emptier places."""

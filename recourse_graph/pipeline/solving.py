@@ -179,7 +179,7 @@ def _raw_pools(
             if request.n_plans == 1 and pools[i]:
                 break
             stay, floor = tasks.stays[i], tasks.floors[i]
-            states = raw_route(problem, waypoints(problem, tasks, i, route, end), stay)
+            states = raw_route(problem, waypoints(problem, tasks, i, route, end), floor, stay)
             if len(states) > 1:
                 steps = pairwise(states)
                 sparse = any(

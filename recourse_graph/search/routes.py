@@ -50,10 +50,10 @@ def _without_repeats(states: np.ndarray) -> np.ndarray:
     return states[np.append(True, (np.abs(np.diff(states, axis=0)) > 0).any(axis=1))]
 
 
-def raw_route(problem: Problem, points: np.ndarray, stay: int) -> np.ndarray:
+def raw_route(problem: Problem, points: np.ndarray, floor: float, stay: int) -> np.ndarray:
     """Every waypoint in turn. A hop that breaks a rule is staged or, failing that, left out.
 
-    A route that then misses its end or has too many steps gives way to a direct one.
+    A route that then misses its end, or that step limits make too long, is shortcut.
     """
     rules, lattice = problem.space.rules, problem.space.lattice
     states = [points[0]]
@@ -63,11 +63,11 @@ def raw_route(problem: Problem, points: np.ndarray, stay: int) -> np.ndarray:
         else:
             states.extend(problem.way(states[-1], point, NO_FLOOR, stay)[1:])
     route = _without_repeats(np.array(states))
-    if len(route) <= problem.max_steps + 1 and np.array_equal(
-        route[-1], points[-1], equal_nan=True
-    ):
+    too_long = np.isfinite(lattice.max_step).any() and len(route) > problem.max_steps + 1
+    if not too_long and np.array_equal(route[-1], points[-1], equal_nan=True):
         return route
-    return problem.way(points[0], points[-1], NO_FLOOR, stay)
+    shorter = shortcut_route(problem, points, floor, stay)
+    return shorter if len(shorter) else problem.way(points[0], points[-1], NO_FLOOR, stay)
 
 
 def shortcut_route(problem: Problem, points: np.ndarray, floor: float, stay: int) -> np.ndarray:

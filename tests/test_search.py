@@ -1,0 +1,201 @@
+"""Both passes and their kernels, against networkx, the models themselves and brute force."""
+
+from itertools import pairwise, product
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from cases import FREE, all_states
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.neighbors import NearestNeighbors
+
+from recourse_graph import Constraints, RecoursePlanner
+from recourse_graph.datasets import make_icu
+from recourse_graph.rules.space import LEVER_COST
+from recourse_graph.search.knapsack import BUCKETS, cheapest_mix
+from recourse_graph.search.paths import path_to, shortest_paths
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_shortest_paths_match_networkx(seed):
+    rng = np.random.default_rng(seed)
+    graph = nx.gnm_random_graph(300, 900, seed=seed, directed=True)
+    nx.set_edge_attributes(graph, {edge: rng.integers(1, 9) / 2 for edge in graph.edges}, "weight")
+    csr, stays = nx.to_scipy_sparse_array(graph), rng.integers(0, 9, 300).astype(np.int32)
+    stays[:2] = 0
+    nodes, costs, parents = shortest_paths(
+        csr.indptr.astype(np.int64), csr.indices.astype(np.int32), csr.data,
+        np.array([0, 1], np.int32), np.array([0.0, 1.5]), stays, 8, np.zeros(300, bool), 1, 0,
+    )  # fmt: skip
+    graph.remove_nodes_from(np.flatnonzero(stays == 8))
+    graph.add_weighted_edges_from([("start", 0, 0.0), ("start", 1, 1.5)])
+    expected = nx.single_source_dijkstra_path_length(graph, "start")
+    assert dict(zip(nodes.tolist(), costs, strict=True)) | {"start": 0} == expected
+    assert (np.diff(costs) >= 0).all()
+    for place, cost in enumerate(costs):
+        assert nx.path_weight(graph, ["start", *path_to(nodes, parents, place)], "weight") == cost
+
+
+def horseshoe(noise_columns=0):
+    rng = np.random.default_rng(3)
+    angle, radius = rng.uniform(0.6, 5.7, 2000), rng.normal(5, 0.35, 2000)
+    table = pd.DataFrame({"x": radius * np.cos(angle), "y": radius * np.sin(angle)}).round(3)
+    table = table.assign(**{f"n{i}": rng.integers(0, 2, 2000) for i in range(noise_columns)})
+    planner = RecoursePlanner(lambda t: np.minimum(t["x"], -t["y"]), (2.5, None), constraints=FREE)
+    return planner.fit(table), table, table[(angle < 1) & (abs(radius - 5) < 0.3)].head(8)
+
+
+def test_a_raw_route_is_the_shortest_path_to_the_nearest_accepted_node():
+    planner, table, people = horseshoe()
+    graph = planner.to_networkx()
+    goals = [n for n, data in graph.nodes(data=True) if data["score"] >= 2.5 and data["dense"]]
+    for recourse in planner.plan_many(people, refine=False):
+        plan = recourse.plans[0]
+        lengths = nx.single_source_dijkstra_path_length(graph, plan.route[0])
+        assert nx.path_weight(graph, plan.route, "weight") == pytest.approx(
+            min(map(lengths.get, goals))
+        )
+        np.testing.assert_array_equal(plan.states[-len(plan.route) :], table.iloc[list(plan.route)])
+
+
+def test_the_second_pass_goes_round_empty_space_in_a_few_steps():
+    planner, table, people = horseshoe(noise_columns=1)
+    index = NearestNeighbors(n_neighbors=1).fit(table[["x", "y"]].to_numpy())
+    for recourse in planner.plan_many(people):
+        plan = recourse.plans[0]
+        corners = plan.states[["x", "y"]].to_numpy()
+        way = np.concatenate([np.linspace(a, b, 30) for a, b in pairwise(corners)])
+        assert index.kneighbors(way)[0].max() < 0.6  # the gap between the tips is 5 wide
+        assert plan.n_steps <= 12 < len(plan.route)
+        assert plan.states["n0"].nunique() == 1
+        assert not len(plan.states[1:-1].merge(table)), "a state is another patient's record"
+
+
+def test_columns_that_the_data_tie_together_change_in_one_step():
+    rng = np.random.default_rng(0)
+    on = rng.integers(0, 2, 800)
+    table = pd.DataFrame({"pump": on, "line": on, "level": rng.normal(size=800).round(1)})
+    planner = RecoursePlanner(lambda t: t["pump"], (1, None), constraints=FREE).fit(table)
+    plan = planner.plan({"pump": 0, "line": 0, "level": 0.0}).plans[0]
+    assert [(a.step, a.feature) for a in plan.actions] == [(1, "pump"), (1, "line")]
+
+
+def test_density_alone_wakes_patients_before_ending_ventilation():
+    cohort = make_icu()
+    table = cohort[["GCS", "MechVent", "HR", "Temp"]]
+
+    def ready(rows):
+        return (rows["GCS"] >= 14) * 0.4 + (rows["MechVent"] == 0) * 0.6
+
+    planner = RecoursePlanner(ready, 1, threshold=0.9, constraints=FREE).fit(table)
+    for recourse in planner.plan_many(table.query("GCS <= 7 and MechVent == 1").head(30)):
+        features = [action.feature for action in recourse.plans[0].actions]
+        assert features.index("GCS") < features.index("MechVent")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_cheapest_mix_is_as_good_as_brute_force_within_its_buckets(seed):
+    rng = np.random.default_rng(seed)
+    costs, gains = np.zeros((2, 5, 4))
+    costs[:, 1:], gains[:, 1:] = rng.uniform(0.2, 1, (2, 5, 3)).cumsum(axis=2)
+    need, choice = 3.0, np.empty(5, np.int64)
+    options = np.column_stack([np.zeros(20), costs.ravel(), gains.ravel() - need])
+    assert cheapest_mix(options, np.arange(0, 21, 4), -need, np.inf, -1, choice) >= 0
+    mixes = np.array(list(product(range(4), repeat=5))) + np.arange(0, 20, 4)
+    ample = gains.ravel()[mixes].sum(axis=1) >= need * (1 + 5 / BUCKETS)
+    assert gains.ravel()[choice].sum() >= need
+    assert costs.ravel()[choice].sum() <= costs.ravel()[mixes[ample]].sum(axis=1).min() + 1e-9
+
+
+@pytest.fixture(scope="module", params=[RandomForestClassifier, HistGradientBoostingClassifier])
+def small_world(request):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(0, 8, (2500, 4)), columns=list("abcd"))
+    label = table.eval("a + 0.2 * b * c - 0.3 * (d - 4) ** 2") + rng.normal(size=2500) > 7
+    model = request.param(random_state=0).fit(table, label)
+    return table, model, table[model.predict_proba(table)[:, 1] < 0.3].head(40)
+
+
+@pytest.mark.parametrize("as_function", [False, True])
+def test_plans_are_near_the_optimum_and_hold_no_needless_change(small_world, as_function):
+    table, model, people = small_world
+    scorer = model.predict_proba if as_function else model
+    planner = RecoursePlanner(scorer, 1, threshold=0.8, constraints=FREE).fit(table)
+    assert planner.problem().oracle.exact != as_function
+    every = pd.DataFrame(product(range(8), repeat=4), columns=table.columns)
+    accepted = every[model.predict_proba(every)[:, 1] >= 0.8].to_numpy()
+    ratios, needless = [], 0
+    for start, recourse in zip(people.to_numpy(), planner.plan_many(people), strict=True):
+        end = recourse.plans[0].states.to_numpy()[-1]
+        gaps = np.abs(np.vstack([end, accepted]) - start) / table.std(ddof=0).to_numpy()
+        costs = (gaps + LEVER_COST * (gaps > 0)).sum(axis=1)
+        ratios.append(costs[0] / costs.min())
+        undone = np.where(np.eye(4, dtype=bool), start, end)[end != start]
+        needless += (undone[:, None] == accepted).all(axis=2).any()
+    assert np.mean(ratios) < 1.03
+    assert needless == 0
+
+
+def test_a_sweep_of_the_trees_agrees_with_the_model(small_world):
+    table, model, people = small_world
+    problem = RecoursePlanner(model, 1, threshold=0.8, constraints=FREE).fit(table).problem()
+    lattice, starts = problem.space.lattice, people.to_numpy(float)[:10].copy()
+    states = table.to_numpy(float)[-10:] + np.array([0.25, 0, 0, 0])
+    spans = np.tile(np.column_stack([lattice.offsets[:-1], lattice.offsets[1:]]), (10, 1, 1))
+    sweep = problem.oracle.sweep(np.ascontiguousarray(states), starts, spans)
+
+    def check(margins, j, values):
+        rows = states.copy()
+        rows[:, j] = values
+        scores = model.predict_proba(pd.DataFrame(rows, columns=table.columns))[:, 1]
+        np.testing.assert_allclose(problem.oracle.scores(rows), scores, atol=1e-12)
+        np.testing.assert_allclose(margins, problem.oracle.margins(rows), atol=1e-5)
+
+    check(sweep.own, 0, states[:, 0])
+    for j in range(4):
+        check(sweep.home[:, j], j, starts[:, j])
+        for slot in range(*spans[0, j]):
+            check(sweep.levels[:, slot], j, lattice.levels[slot])
+
+
+def test_the_model_has_the_last_word_over_its_trees(small_world, monkeypatch):
+    table, model, people = small_world
+    planner = RecoursePlanner(model, 1, threshold=0.8, constraints=FREE).fit(table)
+    predict = model.predict_proba
+    monkeypatch.setattr(model, "predict_proba", lambda rows: predict(rows) * 0.85)
+    for recourse in planner.plan_many(people.head(10)):
+        assert model.predict_proba(recourse.plans[0].states)[-1, 1] >= 0.8
+
+
+def test_a_cohort_on_several_threads_gives_each_persons_own_plans(small_world):
+    table, model, people = small_world
+    planner = RecoursePlanner(model, 1, constraints=Constraints(immutable=["d"])).fit(table)
+    together = [all_states(recourse) for recourse in planner.plan_many(people, n_plans=3)]
+    assert together == [all_states(planner.plan(row, n_plans=3)) for _, row in people.iterrows()]
+
+
+def test_alternatives_use_other_levers_and_need_every_change(small_world):
+    table, model, people = small_world
+    planner = RecoursePlanner(model, 1, threshold=0.8, constraints=FREE).fit(table)
+    cohort = planner.plan_many(people.head(15), n_plans=4)
+    assert np.mean([len(recourse.plans) for recourse in cohort]) > 2
+    for recourse in cohort:
+        ends = [plan.states.iloc[-1] - plan.states.iloc[0] for plan in recourse.plans]
+        assert len({tuple(np.sign(change)) for change in ends}) == len(ends)
+        for plan in recourse.plans:
+            first, last = plan.states.iloc[0], plan.states.tail(1)
+            undone = pd.concat([last.assign(**{name: first[name]}) for name in plan.changed])
+            assert (model.predict_proba(undone)[:, 1] < 0.8).all()
+
+
+def test_with_no_accepted_node_the_search_goes_on_from_the_best(refine):
+    """Only the young meet the goal in the data, but an old patient can with both changes."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(0, 11, (3000, 3)), columns=["age", "a", "b"])
+    table = table[table["a"] + table["b"] <= 17]
+    planner = RecoursePlanner(
+        lambda t: t["a"] + t["b"] - t["age"], (12, None), constraints=Constraints(immutable=["age"])
+    ).fit(table)
+    end = planner.plan({"age": 6, "a": 3, "b": 3}, refine=refine).plans[0].states.iloc[-1]
+    assert end["a"] + end["b"] == 18
