@@ -1,9 +1,10 @@
-"""Wording shared by errors and printouts."""
+"""Wording and small checks shared by errors and printouts."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -34,3 +35,11 @@ def suggestion(name: Any, known: Iterable[Any]) -> str:
     if close := get_close_matches(str(name).lower(), by_text, n=1):
         return f"Did you mean {by_text[close[0]]!r}?"
     return f"Choose from {listing(by_text.values())}."
+
+
+def whole_number(value: Any, name: str, least: int, most: int | None = None) -> int:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < least or (most is not None and value > most):
+        span = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{name}: expected a whole number {span}, got {value!r}.")
+    return int(value)

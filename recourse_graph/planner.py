@@ -11,13 +11,14 @@ import pandas as pd
 
 from recourse_graph.atomic import FilePath
 from recourse_graph.graph.export import to_networkx
+from recourse_graph.messages import whole_number
 from recourse_graph.methods import Graph, Method, read_method
 from recourse_graph.methods.generated import Generated, generate
 from recourse_graph.model.target import Goal, read_goal
 from recourse_graph.pipeline.answering import answer
 from recourse_graph.pipeline.engine import Engine
 from recourse_graph.pipeline.fitting import fit_table
-from recourse_graph.pipeline.options import MOST_PLANS, Options, read_constraints, whole_number
+from recourse_graph.pipeline.options import MOST_PLANS, Options, read_constraints
 from recourse_graph.pipeline.people import read_endpoint, read_patient, read_people, read_rows
 from recourse_graph.pipeline.reviewing import measure, order_endpoint, plans_of, review
 from recourse_graph.pipeline.solving import Request
@@ -233,7 +234,7 @@ class RecoursePlanner:
     def problem(
         self, constraints: Constraints | None = None, threshold: float | None = None
     ) -> Problem:
-        """The search's view of this planner, for plots and for methods of your own."""
+        """The search's view of this planner, for the plots and the tests. It is not public."""
         engine, options = self._engine, self.options
         own = read_constraints(constraints) or options.constraints or Constraints()
         goal = read_goal(

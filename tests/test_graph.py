@@ -151,7 +151,7 @@ def test_a_summary_keeps_a_rare_region_and_its_plans():
     assert len(nodes) == 1000
     assert (nodes >= len(common)).sum() > 25  # an even sample would keep 5
     cohort = planner.plan_many(rare[rare["x0"].between(-1, 0)])
-    assert all(recourse.plans[0].changed == ["x0"] for recourse in cohort)
+    assert all(recourse.plans[0].states["x1"].min() > 30 for recourse in cohort)
 
 
 def test_training_rows_are_scored_once():

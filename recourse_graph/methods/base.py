@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem, Proposal
+from recourse_graph.search.tasks import Tasks
 
 
 @dataclass(frozen=True)

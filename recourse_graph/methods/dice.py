@@ -11,8 +11,8 @@ from recourse_graph.methods.generator import Generator, Trace
 from recourse_graph.methods.relaxation import Relaxation
 from recourse_graph.methods.settings import check_count, check_weight
 from recourse_graph.search.diversity import dpp_diversity, stacked_gradient
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem
+from recourse_graph.search.tasks import Tasks
 
 SCATTER = 0.15  # of the starting points around the person
 FIRST_RATE, COOLING = 1.0, 0.88

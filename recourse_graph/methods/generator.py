@@ -10,8 +10,8 @@ import numpy as np
 
 from recourse_graph.methods.base import Method
 from recourse_graph.methods.snapping import snap
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem, Proposal
+from recourse_graph.search.tasks import Tasks
 
 
 class Trace(NamedTuple):

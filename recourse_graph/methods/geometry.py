@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem
+from recourse_graph.search.tasks import Tasks
 from recourse_graph.table.schema import Schema
 
 

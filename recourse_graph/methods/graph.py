@@ -12,8 +12,8 @@ from recourse_graph.graph.network import Network
 from recourse_graph.messages import listing
 from recourse_graph.methods.base import Method
 from recourse_graph.search.first_pass import QUICK, THOROUGH, nearest_accepted
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem, Proposal
+from recourse_graph.search.tasks import Tasks
 
 WEIGHTS = ("density", "knn", "epsilon")
 SEEDS = 2

@@ -13,8 +13,8 @@ import numpy as np
 from recourse_graph.methods.generator import Generator, Trace
 from recourse_graph.methods.geometry import euclidean, legal_spans, room, units
 from recourse_graph.methods.settings import check_count, check_weight
-from recourse_graph.search.frontier import Tasks
-from recourse_graph.search.problem import Problem, subset
+from recourse_graph.search.problem import Problem
+from recourse_graph.search.tasks import Tasks, subset
 
 FIRST_RADIUS = 0.5
 SMALLEST_RADIUS = 1e-3

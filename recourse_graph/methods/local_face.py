@@ -12,8 +12,8 @@ from recourse_graph.methods.base import Method
 from recourse_graph.methods.geometry import euclidean
 from recourse_graph.methods.local_graph import best_route, grow_graph
 from recourse_graph.methods.settings import check_count, check_weight
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem, Proposal
+from recourse_graph.search.tasks import Tasks
 
 MOST_HOPS = 60
 WIDEST = 1024  # neighbours looked at from a dead end

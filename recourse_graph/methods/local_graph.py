@@ -10,8 +10,8 @@ import numpy as np
 from recourse_graph.graph.density import density_at, embed, nearest
 from recourse_graph.graph.support import step_density
 from recourse_graph.methods.geometry import euclidean
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem
+from recourse_graph.search.tasks import Tasks
 
 if TYPE_CHECKING:
     import networkx as nx

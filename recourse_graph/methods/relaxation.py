@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from recourse_graph.methods.geometry import legal_spans, room, units
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem
+from recourse_graph.search.tasks import Tasks
 
 SMOOTHING = 0.25  # added to the run of every slope, so that a tree's jump is not infinitely steep
 AMPLE_GAIN = 1.0  # margin beyond this draws no harder, so the nearest accepted region wins

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 
+from recourse_graph.messages import whole_number
 from recourse_graph.methods.base import Method
 
 
@@ -18,7 +19,4 @@ def check_weight(method: Method, name: str) -> None:
 
 def check_count(method: Method, name: str, most: int) -> None:
     """Require a whole number from 1 to `most`, and store it as a plain int."""
-    value = getattr(method, name)
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
-        raise ValueError(f"{name}: expected a whole number from 1 to {most}, got {value!r}.")
-    object.__setattr__(method, name, int(value))
+    object.__setattr__(method, name, whole_number(getattr(method, name), name, 1, most))

@@ -7,8 +7,8 @@ import numpy as np
 from recourse_graph.graph.density import embed, filled, nearest
 from recourse_graph.methods.geometry import euclidean
 from recourse_graph.search.first_pass import routes_to
-from recourse_graph.search.frontier import Tasks
-from recourse_graph.search.problem import Problem, Proposal, subset
+from recourse_graph.search.problem import Problem, Proposal
+from recourse_graph.search.tasks import Tasks, subset
 
 BREADTHS = (32, 512)  # nodes tried around an endpoint: at first, and if too few are accepted
 MOST_CELLS = 4_000_000  # in one call of the model

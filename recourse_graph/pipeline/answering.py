@@ -95,6 +95,6 @@ def _found(plans: list[Plan], wanted: int) -> str:
     if len(plans) == wanted:
         return f"Found {wanted} plans; the best takes {steps}."
     return (
-        f"Found only {len(plans)} of the {wanted} plans asked for, as no other found really differed; "
-        f"the best takes {steps}."
+        f"Found only {len(plans)} of the {wanted} plans asked for, as the search found no other "
+        f"that really differs; the best takes {steps}."
     )

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
-from recourse_graph.messages import listing
+from recourse_graph.messages import listing, whole_number
 from recourse_graph.rules.constraints import Constraints, read_names
 
 NEIGHBORS = ("auto", "exact", "nndescent")
@@ -53,14 +52,6 @@ class Options:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-
-
-def whole_number(value: Any, name: str, least: int, most: int | None = None) -> int:
-    whole = isinstance(value, Integral) and not isinstance(value, bool)
-    if not whole or value < least or (most is not None and value > most):
-        span = f"of at least {least}" if most is None else f"from {least} to {most}"
-        raise ValueError(f"{name}: expected a whole number {span}, got {value!r}.")
-    return int(value)
 
 
 def read_constraints(given: Any) -> Constraints | None:

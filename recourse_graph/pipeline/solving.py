@@ -17,10 +17,10 @@ from recourse_graph.model.margins import make_link
 from recourse_graph.model.probing import ModelOracle
 from recourse_graph.search.alternatives import choose, widen
 from recourse_graph.search.endpoints import cheapest_endpoints
-from recourse_graph.search.frontier import Tasks
-from recourse_graph.search.problem import Problem, Proposal, subset
+from recourse_graph.search.problem import Problem, Proposal
 from recourse_graph.search.routes import raw_route, waypoints
 from recourse_graph.search.second_pass import Way, confined, refine, relaxed
+from recourse_graph.search.tasks import Tasks, subset
 
 SAFETY = 1e-7  # kept above the threshold on a second try
 

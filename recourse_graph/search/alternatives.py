@@ -11,9 +11,9 @@ from itertools import combinations
 import numpy as np
 
 from recourse_graph.search.diversity import greedy_map
-from recourse_graph.search.frontier import Tasks
-from recourse_graph.search.problem import Problem, Proposal, subset
+from recourse_graph.search.problem import Problem, Proposal
 from recourse_graph.search.second_pass import Way, direct_ways
+from recourse_graph.search.tasks import Tasks, subset
 
 REUSE_TOLLS = (0.0, 0.5, 2.0)  # one search each: the extra cost of a lever already in use
 PATIENCE = 3  # less than for the best plan, as another search can stand in

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from recourse_graph.jit import run_split
-from recourse_graph.search.frontier import MEMORY, QUEUE, Frontier, Tasks, expand, take
+from recourse_graph.search.expansion import expand
+from recourse_graph.search.frontier import MEMORY, QUEUE, Frontier, take
 from recourse_graph.search.problem import Problem
+from recourse_graph.search.tasks import Tasks
 
 
 class Effort(NamedTuple):

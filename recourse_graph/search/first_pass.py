@@ -10,9 +10,9 @@ import numpy as np
 from recourse_graph.graph.cloud import NO_STAY
 from recourse_graph.graph.density import embed, nearest
 from recourse_graph.jit import map_split
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.paths import path_to, shortest_paths
 from recourse_graph.search.problem import Problem, Proposal
+from recourse_graph.search.tasks import Tasks
 
 
 class Breadth(NamedTuple):

@@ -17,9 +17,9 @@ from recourse_graph.model.margins import Sweep
 from recourse_graph.model.scoring import Scorer
 from recourse_graph.model.target import Goal
 from recourse_graph.rules.space import Space
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.ordering import Guide, find_way
 from recourse_graph.search.projection import project_rows
+from recourse_graph.search.tasks import Tasks
 from recourse_graph.table.schema import Schema
 
 START_SLACK = 0.05  # someone who starts below the floor may go this much further out
@@ -102,7 +102,3 @@ class Problem:
         """Randomness that depends on the seed and the person's values alone."""
         canonical = np.nan_to_num(start, nan=np.inf) + 0.0
         return np.random.default_rng([self.seed, zlib.crc32(canonical.tobytes())])
-
-
-def subset(tasks: Tasks, chosen: np.ndarray | list[int]) -> Tasks:
-    return Tasks(*(array[chosen] for array in tasks))

@@ -9,8 +9,8 @@ import numpy as np
 from recourse_graph.graph.density import embed, nearest
 from recourse_graph.graph.support import step_density
 from recourse_graph.rules.checks import first_broken
-from recourse_graph.search.frontier import Tasks
 from recourse_graph.search.problem import Problem
+from recourse_graph.search.tasks import Tasks
 
 NO_FLOOR = -1e30
 BLENDED = 6

@@ -12,9 +12,9 @@ from recourse_graph.graph.density import lowered
 from recourse_graph.graph.support import step_density
 from recourse_graph.jit import map_split
 from recourse_graph.search.endpoints import PATIENCE, cheapest_endpoints
-from recourse_graph.search.frontier import Tasks
-from recourse_graph.search.problem import BEAM, Problem, Proposal, subset
+from recourse_graph.search.problem import BEAM, Problem, Proposal
 from recourse_graph.search.routes import shortcut_route, waypoints
+from recourse_graph.search.tasks import Tasks, subset
 
 STEP_COST = 10.0
 NARROW_BEAM = 1  # enough to show that a way exists
