@@ -95,6 +95,10 @@ def compare(study: Study, make: Callable[[Study], Solver], count: int) -> dict[s
     ends = np.array(
         [start if end is None else end for start, end in zip(starts, ends, strict=True)]
     )
+    # treecf stops on split points, so whole-number columns are rounded away from the start.
+    whole = (study.train[study.features] % 1 == 0).all().to_numpy()
+    rounded = np.where(ends > starts, np.ceil(ends), np.floor(ends))
+    ends = np.where(whole & (np.abs(ends - starts) > 1e-5), rounded, ends)
     valid = study.model.predict_proba(pd.DataFrame(ends, columns=people.columns))[:, 1] >= THRESHOLD
     gaps = (np.abs(ends - starts) / study.train[study.features].std().to_numpy())[valid]
     return {

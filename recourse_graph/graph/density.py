@@ -24,6 +24,7 @@ FLOOR_SHARE = 0.02  # of real rows lie below the density floor
 NOISE = 0.3  # of a log density that about ten rows carry; the floor allows for it
 ATOM_SHARE = 0.02  # a value this common is a setting, and the gap beside it is leapt, not crossed
 WIDE_GAP = 0.2  # standard deviations
+NEAR_ENOUGH = 0.4  # standard deviations from a row; such a place is sparse at worst, never a void
 ENDLESS = 1e20
 
 
@@ -39,7 +40,8 @@ class Density:
     @property
     def last_floor(self) -> float:
         """The floor for people who have no way above the usual one; a real void lies below it."""
-        return float(lowered(np.quantile(self.quantiles, FLOOR_SHARE / 2), 1.0))
+        rare = float(lowered(np.quantile(self.quantiles, FLOOR_SHARE / 2), 1.0))
+        return min(rare, -0.5 * (NEAR_ENOUGH / self.cloud.bandwidth) ** 2)
 
     def rank(self, log_density: np.ndarray) -> np.ndarray:
         """The share of real rows that lie in emptier places."""

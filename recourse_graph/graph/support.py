@@ -30,13 +30,26 @@ def embed_rows(cloud: Cloud, values: np.ndarray, out: np.ndarray) -> None:
 def point_between(
     cloud: Cloud, before: np.ndarray, after: np.ndarray, share: float, out: np.ndarray
 ) -> None:
-    """Write the point `share` of the way along a step. Categories and leaps have no in-between."""
+    """Write the point `share` of the way along a step. Categories and leaps have no in-between.
+
+    They all switch together, when a sliding column leaps: a pump is on once its dose is not 0.
+    """
+    switch, jumps = 0.5, cloud.jumps
+    for jump in range(len(jumps)):
+        j = int(jumps[jump, 0])
+        a, b = place(cloud, j, before[j]), place(cloud, j, after[j])
+        crossing = ((jumps[jump, 1] + jumps[jump, 2]) / 2 - a) / (b - a) if a != b else 0.5
+        if abs(switch - 0.5) < abs(crossing - 0.5) < 0.5:
+            switch = crossing
     for j in range(len(out)):
         a, b = place(cloud, j, before[j]), place(cloud, j, after[j])
-        out[j] = (a if share < 0.5 else b) if cloud.cap[j] == 1 else a + share * (b - a)
-    for jump in range(len(cloud.jumps)):
-        j, low, high = int(cloud.jumps[jump, 0]), cloud.jumps[jump, 1], cloud.jumps[jump, 2]
-        if low < out[j] < high and before[j] != after[j]:
+        out[j] = (a if share < switch else b) if cloud.cap[j] == 1 else a + share * (b - a)
+    for jump in range(len(jumps)):
+        j, low, high = int(jumps[jump, 0]), jumps[jump, 1], jumps[jump, 2]
+        a, b = place(cloud, j, before[j]), place(cloud, j, after[j])
+        if abs(min(a, b) - low) + abs(max(a, b) - high) < 1e-6:
+            out[j] = a if share < switch else b
+        elif low < out[j] < high and a != b:
             out[j] = low if out[j] - low < high - out[j] else high
 
 

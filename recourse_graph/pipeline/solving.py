@@ -72,7 +72,17 @@ def solve(
         for i, outcome in zip(overruled, again, strict=True):
             first_stands = outcomes[i].checked and outcomes[i].checked[0][0] is pools[i][0]
             outcomes[i] = outcomes[i] if first_stands or not outcome.checked else outcome
+    for outcome, stay in zip(outcomes, stays, strict=True) if request.refine else ():
+        outcome.checked = [_cut_short(problem, *pair, stay) for pair in outcome.checked]
     return outcomes
+
+
+def _cut_short(problem: Problem, way: Way, scores: np.ndarray, stay: int) -> tuple[Way, np.ndarray]:
+    """The way up to the first state that meets the goal, if the rules let it end there."""
+    length = int(problem.goal.met(scores).argmax()) + 1
+    if not 1 < length < len(scores) or problem.space.broken(way.states[:length]):
+        return way, scores
+    return with_evidence(problem, way._replace(states=way.states[:length]), stay), scores[:length]
 
 
 def with_evidence(problem: Problem, way: Way, stay: int) -> Way:

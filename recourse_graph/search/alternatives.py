@@ -10,9 +10,10 @@ from itertools import combinations
 
 import numpy as np
 
+from recourse_graph.search.direct import direct_ways
 from recourse_graph.search.diversity import greedy_map
 from recourse_graph.search.problem import Problem, Proposal
-from recourse_graph.search.second_pass import Way, direct_ways
+from recourse_graph.search.second_pass import Way
 from recourse_graph.search.tasks import Tasks, subset
 
 REUSE_TOLLS = (0.0, 0.5, 2.0)  # one search each: the extra cost of a lever already in use

@@ -95,8 +95,19 @@ class Problem:
         self, start: np.ndarray, end: np.ndarray, floor: float, stay: int, beam: int = BEAM
     ) -> np.ndarray:
         """Ordered states from `start` to `end`; empty if no order is legal and dense enough."""
-        known = self.space.rules, self.space.lattice, self.cloud, self.guide
-        return find_way(start, end, *known, floor, stay, self.with_flow, self.max_steps, beam)
+        space, rest = self.space, (self.cloud, self.guide, floor, stay, self.with_flow)
+        way = find_way(start, end, space.rules, space.lattice, *rest, self.max_steps, beam)
+        if len(way):
+            return way
+        # Columns that the data tie to a staged one must be staged beside it.
+        lattice, sizes = space.lattice, np.fmax(np.abs(end - start), 0)
+        if (stages := np.ceil(sizes / lattice.max_step).max()) < 2:
+            return way
+        even = np.maximum(np.ceil(sizes / stages * lattice.scale), 1) / lattice.scale
+        paced = lattice._replace(
+            max_step=np.minimum(np.where(lattice.listed, np.inf, even), lattice.max_step)
+        )
+        return find_way(start, end, space.rules, paced, *rest, self.max_steps, beam)
 
     def rng(self, start: np.ndarray) -> np.random.Generator:
         """Randomness that depends on the seed and the person's values alone."""

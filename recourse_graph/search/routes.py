@@ -14,6 +14,7 @@ from recourse_graph.search.tasks import Tasks
 
 NO_FLOOR = -1e30
 BLENDED = 6
+SLIVER = 0.1  # standard deviations
 
 
 def waypoints(
@@ -86,7 +87,7 @@ def shortcut_route(problem: Problem, points: np.ndarray, floor: float, stay: int
         if not len(leg := problem.way(states[-1], corner, floor, stay)):
             return points[:0]
         states = np.vstack([states, leg[1:]])
-    states = _merge_runs(problem, states)
+    states = _merge_runs(problem, states, floor, stay)
     return states if 1 < len(states) <= problem.max_steps + 1 else points[:0]
 
 
@@ -106,12 +107,17 @@ def _corners(problem: Problem, points: np.ndarray, floor: float, stay: int) -> n
     return points[kept]
 
 
-def _merge_runs(problem: Problem, states: np.ndarray) -> np.ndarray:
-    """Join consecutive steps on the same single column, where the rules allow."""
+def _merge_runs(problem: Problem, states: np.ndarray, floor: float, stay: int) -> np.ndarray:
+    """Join consecutive steps on the same single column, and slivers to a neighbour, if allowed."""
     rules, lattice = problem.space.rules, problem.space.lattice
     kept = [states[0]]
     for state, following in pairwise(states[1:]):
-        columns = (np.abs(state - kept[-1]) > 0) | (np.abs(following - state) > 0)
-        if columns.sum() > 1 or first_broken(rules, lattice, kept[-1], following, 0) >= 0:
+        gaps = problem.schema.gaps(np.array([kept[-1], state]), np.array([state, following]))
+        joins = np.count_nonzero(gaps.sum(axis=0)) == 1 or gaps.sum(axis=1).min() < SLIVER
+        joins = joins and first_broken(rules, lattice, kept[-1], following, 0) < 0
+        if (
+            not joins
+            or step_density(problem.cloud, kept[-1], following, stay, floor, floor) < floor
+        ):
             kept.append(state)
     return _without_repeats(np.array([*kept, states[-1]]))

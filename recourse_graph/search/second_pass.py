@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from recourse_graph.graph.density import lowered
 from recourse_graph.graph.support import step_density
-from recourse_graph.jit import map_split
-from recourse_graph.search.endpoints import PATIENCE, cheapest_endpoints
-from recourse_graph.search.problem import BEAM, Problem, Proposal
+from recourse_graph.search.direct import blends, copies_a_seed, direct_ways
+from recourse_graph.search.endpoints import cheapest_endpoints
+from recourse_graph.search.problem import Problem, Proposal
 from recourse_graph.search.routes import shortcut_route, waypoints
 from recourse_graph.search.tasks import Tasks, subset
-
-STEP_COST = 10.0
-NARROW_BEAM = 1  # enough to show that a way exists
 
 
 class Way(NamedTuple):
@@ -47,7 +43,8 @@ def refine(
         return shortcut_route(problem, points, tasks.floors[task], tasks.stays[task])
 
     for task in np.flatnonzero(found & [not len(way) for way in states]).tolist():
-        states[task] = follow(task, ends[task])
+        if not copies_a_seed(problem, tasks.starts[task], ends[task], seeds[task]):
+            states[task] = follow(task, ends[task])
     # The cheapest end may lie apart from the route's: look for one that the route does reach.
     stuck = [
         t for t, offered in enumerate(proposals) if found[t] and not len(states[t]) and offered
@@ -56,56 +53,18 @@ def refine(
     def near_route(i: int, end: np.ndarray) -> bool:
         task = stuck[i]
         floor, stay = tasks.floors[task], tasks.stays[task]
-        return step_density(problem.cloud, seeds[task][0], end, stay, floor, floor) >= floor
+        reached = step_density(problem.cloud, seeds[task][0], end, stay, floor, floor) >= floor
+        return reached and not copies_a_seed(problem, tasks.starts[task], end, seeds[task])
 
     if stuck:
-        again = cheapest_endpoints(
-            problem, subset(tasks, stuck), [seeds[t] for t in stuck], near_route
-        )
+        starts = [[*seeds[t], *blends(problem, tasks, t, seeds[t][0])] for t in stuck]
+        again = cheapest_endpoints(problem, subset(tasks, stuck), starts, near_route)
         for task, end, reached in zip(stuck, again.ends, again.found, strict=True):
             states[task] = follow(task, end) if reached else states[task]
     ways = [
         Way(s, route, sparse) if len(s) else None for s, route in zip(states, routes, strict=True)
     ]
     return Refined(ways, closest)
-
-
-def direct_ways(
-    problem: Problem, tasks: Tasks, seeds: Sequence[Sequence[np.ndarray]], patience: int = PATIENCE
-) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
-    """Ways on which each column moves straight to its last value; empty where there is none.
-
-    Also returns the fields of `Endpoints` from a search that ignores the way. A task gives up
-    after `patience` ends that have no way, since each can take many scans of the data.
-    """
-
-    def order(task: int, end: np.ndarray, beam: int = BEAM) -> np.ndarray:
-        return problem.way(tasks.starts[task], end, tasks.floors[task], tasks.stays[task], beam)
-
-    def search_again(priced: Problem) -> None:
-        """Search for those who have an end but no way, asking for a way at every step."""
-        stuck = np.flatnonzero(found & [not len(way) for way in ways]).tolist()
-        if stuck:
-            starts = [[ends[task], *seeds[task]] for task in stuck]
-            again = cheapest_endpoints(
-                priced,
-                subset(tasks, stuck),
-                starts,
-                lambda i, end: len(order(stuck[i], end, NARROW_BEAM)) > 0,
-                patience,
-            )
-            for task, end in zip(stuck, again.ends, strict=True):
-                way = order(task, end)
-                ways[task] = way if len(way) else order(task, end, NARROW_BEAM)
-
-    ends, found, closest = cheapest_endpoints(problem, tasks, seeds)
-    ways = map_split(lambda task: order(task, ends[task]), len(ends))
-    search_again(problem)
-    space = problem.space
-    if np.isfinite(space.lattice.max_step).any():  # the limit on steps may be what is in the way
-        by_steps = replace(space, unit=space.unit + STEP_COST / space.lattice.max_step)
-        search_again(replace(problem, space=by_steps))
-    return ways, ends, found, closest
 
 
 def confined(tasks: Tasks, ends: np.ndarray, nominal: np.ndarray) -> Tasks:
