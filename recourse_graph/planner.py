@@ -50,7 +50,7 @@ class RecoursePlanner:
     categorical : columns of numbers that are codes. Text and category dtypes need no listing.
     ordered : for a category, its levels from lowest to highest.
     one_hot : for a category spread over 0/1 columns, its name and those columns.
-    learn_rules : whether rules are learned from `groups` and `times`.
+    learn_rules : whether rules are learned from `groups` and `times`, and linked columns found.
     neighbors : "auto", "exact" or "nndescent".
     n_neighbors : edges from each node.
     max_nodes : a table with more distinct rows is summarised to this many; None keeps all.

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import FREE, all_states
+from sklearn.datasets import load_breast_cancer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.neighbors import NearestNeighbors
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from recourse_graph import Constraints, RecoursePlanner
 from recourse_graph.datasets import make_icu
@@ -199,3 +202,49 @@ def test_with_no_accepted_node_the_search_goes_on_from_the_best(refine):
     ).fit(table)
     end = planner.plan({"age": 6, "a": 3, "b": 3}, refine=refine).plans[0].states.iloc[-1]
     assert end["a"] + end["b"] == 18
+
+
+def test_a_category_and_its_code_move_together(method, refine):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(900, 8)).round(1)).add_prefix("x")
+    table["code"] = rng.integers(0, 6, 900) * 2
+    table["stage"] = table["code"].map(dict(zip(range(0, 12, 2), "fbdace", strict=True)))
+    planner = RecoursePlanner(lambda t: t["code"] + t["x0"] / 9, (6, None), constraints=FREE)
+    seen = set(zip(table["code"], table["stage"], strict=True))
+    people = table.query("code < 4").head(10)
+    for recourse in planner.fit(table).plan_many(people, method=method, refine=refine):
+        states = recourse.plans[0].states
+        assert set(zip(states["code"], states["stage"], strict=True)) <= seen
+
+
+def test_a_column_that_is_tied_to_a_staged_one_keeps_pace():
+    rng = np.random.default_rng(0)
+    along = rng.uniform(0, 10, 2000)
+    table = pd.DataFrame({"a": along, "b": along + rng.normal(0, 0.15, 2000)}).round(2)
+    rules = Constraints(max_step={"a": 1})
+    planner = RecoursePlanner(lambda t: t["a"], (8, None), constraints=rules).fit(table)
+    states = planner.plan({"a": 2.0, "b": 2.0}).plans[0].states
+    assert states["a"].diff().max() <= 1 + 1e-9
+    assert (states["a"] - states["b"]).abs().max() < 0.6
+
+
+def test_a_rare_dose_starts_together_with_its_flag():
+    rng = np.random.default_rng(0)
+    on = rng.random(2000) < 0.07
+    table = pd.DataFrame({"on": on * 1, "dose": (on * rng.uniform(5, 10, 2000)).round(1)})
+    table["other"] = rng.normal(size=2000).round(2)
+    planner = RecoursePlanner(lambda t: t["dose"], (9, None), constraints=FREE).fit(table)
+    plan = planner.plan({"on": 0, "dose": 0.0, "other": 0.0}).plans[0]
+    assert [(a.step, a.feature) for a in plan.actions] == [(1, "on"), (1, "dose")]
+
+
+def test_no_refined_plan_ends_at_a_training_row():
+    table, label = load_breast_cancer(return_X_y=True, as_frame=True)
+    train = table[:400]
+    model = make_pipeline(StandardScaler(), KNeighborsClassifier(15)).fit(train, label[:400])
+    planner = RecoursePlanner(model, 1, threshold=0.7, constraints=FREE).fit(train)
+    people = table[400:][label[400:] == 0].head(25)
+    for plan in (plan for recourse in planner.plan_many(people, 2) for plan in recourse.plans):
+        shared = train[plan.changed] == plan.states[plan.changed].iloc[-1]
+        assert shared.sum(axis=1).max() < 5
+        assert (plan.scores[:-1] < 0.7).all()

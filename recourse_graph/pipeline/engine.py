@@ -18,6 +18,7 @@ from recourse_graph.model.trees import Trees, read_trees
 from recourse_graph.pipeline.fitting import Fitted
 from recourse_graph.pipeline.options import Options
 from recourse_graph.rules.constraints import Constraints
+from recourse_graph.rules.links import Link, find_links
 from recourse_graph.rules.space import build_space
 from recourse_graph.search.problem import Oracle, Problem
 
@@ -47,13 +48,18 @@ class Engine:
 
     def _new_problem(self, constraints: Constraints, goal: Goal) -> Problem:
         schema, network = self.fitted.schema, self.fitted.network
-        space = build_space(constraints, schema, self.fitted.knots)
+        space = build_space(constraints, schema, self.fitted.knots, self.links)
         oracle: Oracle = ModelOracle(self.scorer, space.lattice, make_link(goal, network.scores))
         if self.trees is not None:
             # Sums in another order differ in the last digit; the last check settles those cases.
             oracle = TreeOracle(self.trees, space.lattice, make_link(goal, network.scores, 1e-12))
         limits = self.options.max_steps, self.options.random_state
         return Problem(schema, network, space, goal, self.scorer, oracle, *limits)
+
+    @cached_property
+    def links(self) -> list[Link]:
+        fitted = self.fitted
+        return find_links(fitted.schema, fitted.network.values) if self.options.learn_rules else []
 
     @cached_property
     def trees(self) -> Trees | None:

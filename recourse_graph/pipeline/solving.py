@@ -15,7 +15,7 @@ from recourse_graph.jit import run_split
 from recourse_graph.methods.base import Method
 from recourse_graph.model.margins import make_link
 from recourse_graph.model.probing import ModelOracle
-from recourse_graph.search.alternatives import choose, widen
+from recourse_graph.search.alternatives import choose, rethink_long, widen
 from recourse_graph.search.endpoints import cheapest_endpoints
 from recourse_graph.search.problem import Problem, Proposal
 from recourse_graph.search.routes import raw_route, waypoints
@@ -150,6 +150,7 @@ def _refined_pools(
     attempt(problem, lacking() if timed else [])
     attempt(problem, lacking(), sparse=True)
     if not method.confined:
+        rethink_long(flowing, tasks, proposals, pools)
         widen(flowing, tasks, proposals, pools, request.n_plans)
     for i, offered in enumerate(proposals):
         if not pools[i] and offered and offered[0].accepted:

@@ -9,7 +9,7 @@ import numpy as np
 from recourse_graph.jit import kernel
 from recourse_graph.table.lattice import Lattice, slots_below
 
-FROZEN, UP, DOWN, BOUND, STEP, PREREQUISITE, FORBIDDEN, BELOW, AT_MOST = range(9)
+FROZEN, UP, DOWN, BOUND, STEP, PREREQUISITE, FORBIDDEN, BELOW, AT_MOST, LINKED = range(10)
 FUZZ = 1e-9
 RETREAT = 1e6  # the price of taking a change back, rather than adding one
 NOISE = 1e-14  # of a value, in a difference of floats
@@ -59,6 +59,12 @@ def breaches(rules: RuleTable, row: int, before: np.ndarray, after: np.ndarray, 
                 return 0
             if depth < outside(rules, term, before):  # entering, or going deeper
                 count = 1
+    elif kind == LINKED:  # its terms come in pairs, one pair for each legal combination
+        moved = abs(after[column] - before[column]) > 0 or abs(after[other] - before[other]) > 0
+        count = int(moved and after[column] == after[column] and after[other] == after[other])
+        for term in range(rules.rows[row, 3], rules.rows[row, 4] if count else 0, 2):
+            if outside(rules, term, after) <= 0 and outside(rules, term + 1, after) <= 0:
+                return 0
     else:
         excess = after[column] - after[other]
         broken = excess > 0 or (excess == 0 and kind == BELOW)
@@ -94,9 +100,12 @@ def first_broken(
 @kernel
 def mend(
     rules: RuleTable, lattice: Lattice, unit: np.ndarray, box: np.ndarray, start: np.ndarray,
-    end: np.ndarray,
+    end: np.ndarray, lead: int,
 ) -> bool:  # fmt: skip
-    """Add to `end` the least that the joint rules ask for; failing that, take changes back."""
+    """Add to `end` the least that the joint rules ask for; failing that, take changes back.
+
+    A column that is linked to `lead` follows it.
+    """
     whole = len(start) > 0  # not a literal, which would compile `breaches` twice
     for _ in range(4 * len(rules.terms) + 4 * len(rules.joint) + 1):
         joint, count = 0, 0
@@ -111,7 +120,8 @@ def mend(
             held, first, last = end[j], lattice.offsets[j], lattice.offsets[j + 1]
             trigger = rules.rows[row, 0] == PREREQUISITE and rules.rows[row, 1] == j
             # Outward from the value held: down, then back to the patient's own, then up.
-            for way in range(-1, 2 if rules.named[joint, j] else -1):
+            free = rules.named[joint, j] and (j != lead or rules.rows[row, 0] != LINKED)
+            for way in range(-1, 2 if free else -1):
                 slot = slots_below(levels, first, last, held) + min(way, 0)
                 while way == 0 or first <= slot < last:
                     value = levels[slot] if way else start[j]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -15,6 +15,7 @@ from recourse_graph.rules import checks
 from recourse_graph.rules.checks import RuleTable, first_broken, outside
 from recourse_graph.rules.conditions import Condition
 from recourse_graph.rules.constraints import Constraints, Rule
+from recourse_graph.rules.links import Link
 from recourse_graph.table.lattice import Lattice
 from recourse_graph.table.schema import Column, Schema
 
@@ -74,11 +75,15 @@ class Space:
         return found
 
 
-def build_space(constraints: Constraints, schema: Schema, knots: list[np.ndarray]) -> Space:
+def build_space(
+    constraints: Constraints, schema: Schema, knots: list[np.ndarray], links: Sequence[Link] = ()
+) -> Space:
     """Check the rules against the table, and turn them into arrays."""
     builder = _Builder(schema)
     for rule in constraints.rules():
         builder.add(rule)
+    for link in links:
+        builder.add_link(link)
     rules = builder.table()
     levels = [builder.levels(j, values) for j, values in enumerate(knots)]
     lattice = Lattice(
@@ -179,6 +184,18 @@ class _Builder:
         else:
             lower, upper = places if rule.detail[0] == "<" else places[::-1]
             self.row(rule, checks.AT_MOST if "=" in rule.detail else checks.BELOW, lower, upper)
+
+    def add_link(self, link: Link) -> None:
+        places, first = [link.first, link.second], len(self.terms)
+        for pair in link.pairs.tolist():
+            for j, value in zip(places, pair, strict=True):
+                self.terms.append((j, len(self.spans), len(self.spans) + 1))
+                self.spans.append((value, value))
+        self.named.append(np.isin(range(len(self.schema.columns)), places))
+        names = self.schema.names[link.first], self.schema.names[link.second]
+        sentence = f"{names[0]} and {names[1]} match one to one, as in every training row."
+        rule = Rule("linked", names, None, sentence)
+        self.row(rule, checks.LINKED, link.first, link.second, (first, len(self.terms)))
 
     def add_terms(self, conditions: Mapping[Hashable, Condition], rule: Rule) -> tuple[int, int]:
         first = len(self.terms)

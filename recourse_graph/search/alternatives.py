@@ -10,7 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
-from recourse_graph.search.direct import direct_ways
+from recourse_graph.search.direct import LONG, direct_ways
 from recourse_graph.search.diversity import greedy_map
 from recourse_graph.search.problem import Problem, Proposal
 from recourse_graph.search.second_pass import Way
@@ -62,6 +62,23 @@ def _apart(a: frozenset[tuple[int, float]], b: frozenset[tuple[int, float]]) -> 
     columns_a, columns_b = {j for j, _ in a}, {j for j, _ in b}
     by_column = len(columns_a ^ columns_b) / len(columns_a | columns_b)
     return 0.95 * by_column + 0.05 * len(a ^ b) / len(a | b)
+
+
+def rethink_long(
+    problem: Problem, tasks: Tasks, proposals: Sequence[Sequence[Proposal]], pools: list[list[Way]]
+) -> None:
+    """Replace a long first way by a cheaper one with other levers, if one wave finds any."""
+    long = [
+        i for i, pool in enumerate(pools) if pool and len(levers(problem, pool[0].states)) >= LONG
+    ]
+    if not long:
+        return
+    offers, firsts = [proposals[i] for i in long], [pools[i] for i in long]
+    for i, ways in zip(
+        long, _wave(problem, subset(tasks, long), offers, firsts, 1, False), strict=True
+    ):
+        best = min([pools[i][0].states, *ways], key=lambda s: problem.space.cost(s[0], s[-1]))
+        pools[i] = [pools[i][0]._replace(states=best)]
 
 
 def widen(

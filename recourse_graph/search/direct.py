@@ -15,7 +15,7 @@ from recourse_graph.search.tasks import Tasks, subset
 STEP_COST = 10.0
 NARROW_BEAM = 1  # enough to show that a way exists
 LONG = 8  # changes; a plan this long is often a poor local optimum
-BARRED = 3  # of an end's largest changes, each in turn
+BARRED = 2  # of an end's largest changes, each in turn
 SHARES = (0.6, 0.9, 1.1)  # of the way to a seed
 TELLING_VALUES = 4  # this many of one patient's exact values could identify them
 FINE_LEVELS = 40  # a column with fewer levels matches a patient's value by chance
@@ -73,14 +73,17 @@ def direct_ways(
 
 
 def _other_ends(problem: Problem, tasks: Tasks, ends: np.ndarray) -> list[list[np.ndarray]]:
-    """Ends unlike each task's own: climbing from the person alone, and without a large change."""
-    each = BARRED + 1
+    """Other ends: by climbing from the person alone, by dearer tolls, without a large change."""
+    each = BARRED + 2
     owners = np.repeat(np.arange(len(ends)), each)
     variants = subset(tasks, owners)
+    variants.tolls[1::each] *= 3
     largest = np.argsort(-problem.schema.gaps(tasks.starts, ends), axis=1, kind="stable")
-    for turn, columns in enumerate(largest.T[:BARRED], 1):
+    for turn, columns in enumerate(largest.T[:BARRED], 2):
         variants.boxes[np.arange(turn, len(owners), each), :, columns] = np.inf, -np.inf
-    others, found, _ = cheapest_endpoints(problem, variants, [[]] * len(owners))
+    rows = problem.project(variants, np.arange(len(owners)), ends[owners])
+    seeds = [[row] if task % each else [] for task, row in enumerate(rows)]
+    others, found, _ = cheapest_endpoints(problem, variants, seeds)
     return [list(others[i : i + each][found[i : i + each]]) for i in range(0, len(owners), each)]
 
 

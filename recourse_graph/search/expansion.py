@@ -62,7 +62,7 @@ def _list_options(
                 for c in range(len(state)):
                     trial[c] = value if c == j else state[c]
                 if (
-                    not mend(rules, lattice, unit, tasks.boxes[task], start, trial)
+                    not mend(rules, lattice, unit, tasks.boxes[task], start, trial, j)
                     or trial[j] != value
                 ):
                     continue
@@ -194,7 +194,8 @@ def expand(
                     priority = 0.0 if expected >= 0 else LAST_RESORT * (1 - expected)
                     for c in range(n_columns):
                         child[c] = options[choice[c], VALUE]
-                if len(rules.joint) and not mend(rules, lattice, unit, box, start, child):
+                lead = j if move < n_columns else n_columns
+                if len(rules.joint) and not mend(rules, lattice, unit, box, start, child, lead):
                     continue
                 cost, altered = cost_of(unit, toll, start, child), 0
                 for c in range(n_columns):

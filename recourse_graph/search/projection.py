@@ -34,6 +34,6 @@ def project_rows(
             toward = (value - start[j]) * (row[j] - start[j]) > 0
             legal = box[0, j] <= value <= box[1, j] and (value == row[j] or not lattice.nominal[j])
             row[j] = value if legal and toward else start[j]
-        if len(rules.joint) and not mend(rules, lattice, unit, box, start, row):
+        if len(rules.joint) and not mend(rules, lattice, unit, box, start, row, len(row)):
             for j in range(len(row)):
                 row[j] = start[j]
