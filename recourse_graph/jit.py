@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import zlib
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -16,7 +15,6 @@ from typing import Any
 import numba
 from numba.extending import is_jitted
 
-PARTS_PER_THREAD = 3  # evens out the load
 _SPLITTING = ContextVar("splitting", default=False)  # work that is split is not split again
 
 
@@ -50,21 +48,18 @@ def run_split(batch: Callable[..., None], count: int, *arguments: Any, grain: in
     if threads < 2 or _SPLITTING.get():
         batch(0, count, *arguments)
         return
-    parts = min(threads * PARTS_PER_THREAD, count // grain)
-    spans = iter(list(pairwise(count * part // parts for part in range(parts + 1))))
+    first, *rest = pairwise(count * part // threads for part in range(threads + 1))
 
-    def work() -> None:
+    def work(begin: int, end: int) -> None:
         token = _SPLITTING.set(True)
         try:
-            for span in spans:
-                batch(*span, *arguments)
+            batch(begin, end, *arguments)
         finally:
-            deque(spans, maxlen=0)  # after an error or Ctrl-C, the other threads stop too
             _SPLITTING.reset(token)
 
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(work) for _ in range(threads - 1)]
-        work()
+        others = [pool.submit(work, *span) for span in rest]
+        work(*first)
         for other in others:
             other.result()
 

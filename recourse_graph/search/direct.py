@@ -35,12 +35,12 @@ def direct_ways(
             return np.empty((0, len(end)))
         return problem.way(start, end, tasks.floors[task], tasks.stays[task], beam)
 
-    def search_again(priced: Problem, chosen: np.ndarray) -> None:
-        """Search from more places, asking for a way at every improvement."""
+    def search_again(priced: Problem, chosen: np.ndarray, widely: bool = False) -> None:
+        """Search once more, asking for a way at every improvement."""
         if not (stuck := np.flatnonzero(chosen).tolist()):
             return
         starts = [[ends[t], *blends(problem, tasks, t, ends[t]), *seeds[t]] for t in stuck]
-        if patience >= PATIENCE:
+        if widely:
             others = _other_ends(priced, subset(tasks, stuck), ends[stuck])
             starts = [[*first, *rest] for first, rest in zip(others, starts, strict=True)]
 
@@ -64,8 +64,10 @@ def direct_ways(
     space = problem.space
     ends, found, closest = cheapest_endpoints(problem, tasks, seeds)
     ways = map_split(lambda task: order(task, ends[task]), len(ends))
-    long = (np.abs(ends - tasks.starts) > 0).sum(axis=1) >= LONG
-    search_again(problem, lacking() | (long & (patience >= PATIENCE)))
+    search_again(problem, lacking())
+    if patience >= PATIENCE:
+        long = [len(way) > 0 and (np.abs(way[-1] - way[0]) > 0).sum() >= LONG for way in ways]
+        search_again(problem, lacking() | long, widely=True)
     if np.isfinite(space.lattice.max_step).any():  # the limit on steps may be what is in the way
         by_steps = replace(space, unit=space.unit + STEP_COST / space.lattice.max_step)
         search_again(replace(problem, space=by_steps), lacking())
