@@ -73,7 +73,7 @@ def neighbors() -> None:
         subprocess.run([sys.executable, "-c", FIRST_USE], check=True, env=fresh)
     train, _, model = _sepsis()
     cloud, rows = _sepsis_planner(train[:20_000], model).problem().cloud, []
-    for size in (1_000, 50_000, 150_000, 300_000):
+    for size in (1_000, 50_000, 300_000):
         sample = train.drop_duplicates(FEATURES).sample(size, random_state=0)
         points, stays = (
             embed(cloud, sample[FEATURES].to_numpy(float)),

@@ -20,7 +20,7 @@ from recourse_graph.table.lattice import Lattice
 from recourse_graph.table.schema import Column, Schema
 
 # Changing a column at all costs as much as moving it this many standard deviations.
-LEVER_COST = 0.8
+LEVER_COST = 0.6
 ONE_COLUMN = {"immutable": checks.FROZEN, "increase_only": checks.UP, "decrease_only": checks.DOWN}
 
 
@@ -33,6 +33,11 @@ class Space:
     unit: np.ndarray  # cost of moving a column by one of its own units
     toll: np.ndarray  # cost of changing it at all
     limits: np.ndarray  # [2, columns]: the lowest and highest new value
+
+    @cached_property
+    def staged(self) -> bool:
+        """Whether any column has a step limit."""
+        return bool(np.isfinite(self.lattice.max_step).any())
 
     @cached_property
     def one_way(self) -> tuple[np.ndarray, np.ndarray]:

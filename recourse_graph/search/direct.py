@@ -14,6 +14,7 @@ from recourse_graph.search.tasks import Tasks, subset
 
 STEP_COST = 10.0
 NARROW_BEAM = 1  # enough to show that a way exists
+FIRST_PATIENCE = 2  # vetoes before the wider search takes over
 LONG = 8  # changes; a plan this long is often a poor local optimum
 BARRED = 2  # of an end's largest changes, each in turn
 SHARES = (0.6, 0.9, 1.1)  # of the way to a seed
@@ -39,15 +40,20 @@ def direct_ways(
         """Search once more, asking for a way at every improvement."""
         if not (stuck := np.flatnonzero(chosen).tolist()):
             return
-        starts = [[ends[t], *blends(problem, tasks, t, ends[t]), *seeds[t]] for t in stuck]
+        starts = [[*_toward_seed(problem, tasks, t, ends[t], seeds[t]), *seeds[t]] for t in stuck]
         if widely:
+            starts = [
+                [*blends(problem, tasks, t, ends[t]), *s]
+                for t, s in zip(stuck, starts, strict=True)
+            ]
             others = _other_ends(priced, subset(tasks, stuck), ends[stuck])
             starts = [[*first, *rest] for first, rest in zip(others, starts, strict=True)]
 
         def has_way(i: int, end: np.ndarray) -> bool:
             return len(order(stuck[i], end, NARROW_BEAM)) > 0
 
-        again = cheapest_endpoints(priced, subset(tasks, stuck), starts, has_way, patience)
+        limit = patience if widely or priced is not problem else min(patience, FIRST_PATIENCE)
+        again = cheapest_endpoints(priced, subset(tasks, stuck), starts, has_way, limit)
         for task, end in zip(stuck, again.ends, strict=True):
             way = order(task, end)
             options = [
@@ -68,7 +74,7 @@ def direct_ways(
     if patience >= PATIENCE:
         long = [len(way) > 0 and (np.abs(way[-1] - way[0]) > 0).sum() >= LONG for way in ways]
         search_again(problem, lacking() | long, widely=True)
-    if np.isfinite(space.lattice.max_step).any():  # the limit on steps may be what is in the way
+    if space.staged:  # the limit on steps may be what is in the way
         by_steps = replace(space, unit=space.unit + STEP_COST / space.lattice.max_step)
         search_again(replace(problem, space=by_steps), lacking())
     return ways, ends, found, closest
@@ -87,6 +93,17 @@ def _other_ends(problem: Problem, tasks: Tasks, ends: np.ndarray) -> list[list[n
     seeds = [[row] if task % each else [] for task, row in enumerate(rows)]
     others, found, _ = cheapest_endpoints(problem, variants, seeds)
     return [list(others[i : i + each][found[i : i + each]]) for i in range(0, len(owners), each)]
+
+
+def _toward_seed(
+    problem: Problem, tasks: Tasks, task: int, end: np.ndarray, seeds: Sequence[np.ndarray]
+) -> np.ndarray:
+    """Halfway from an end with no way to a real patient: in its own columns, and in all."""
+    halfway = np.where(
+        problem.space.lattice.listed, end, (end + (seeds[0] if len(seeds) else end)) / 2
+    )
+    rows = np.array([np.where(end == tasks.starts[task], end, halfway), halfway])
+    return problem.project(tasks, np.full(len(rows), task), rows)
 
 
 def blends(problem: Problem, tasks: Tasks, task: int, end: np.ndarray) -> np.ndarray:

@@ -97,7 +97,7 @@ class Problem:
         """Ordered states from `start` to `end`; empty if no order is legal and dense enough."""
         space, rest = self.space, (self.cloud, self.guide, floor, stay, self.with_flow)
         way = find_way(start, end, space.rules, space.lattice, *rest, self.max_steps, beam)
-        if len(way):
+        if len(way) or not space.staged:
             return way
         # Columns that the data tie to a staged one must be staged beside it.
         lattice, sizes = space.lattice, np.fmax(np.abs(end - start), 0)

@@ -64,7 +64,7 @@ def raw_route(problem: Problem, points: np.ndarray, floor: float, stay: int) -> 
         else:
             states.extend(problem.way(states[-1], point, NO_FLOOR, stay)[1:])
     route = _without_repeats(np.array(states))
-    too_long = np.isfinite(lattice.max_step).any() and len(route) > problem.max_steps + 1
+    too_long = problem.space.staged and len(route) > problem.max_steps + 1
     if not too_long and np.array_equal(route[-1], points[-1], equal_nan=True):
         return route
     shorter = shortcut_route(problem, points, floor, stay)
