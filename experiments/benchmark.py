@@ -45,7 +45,7 @@ def startup() -> None:
     print_table("Start-up", rows)
 
 
-def feature_times(study: Study, folder: Path) -> dict[str, str]:
+def feature_times(study: Study, folder: Path, warm_up: bool) -> dict[str, str]:
     planner, people = study.fit(), study.people
     staged = replace(
         study.rules,
@@ -67,11 +67,11 @@ def feature_times(study: Study, folder: Path) -> dict[str, str]:
     jobs: dict[str, tuple[int, Callable[[], Any]]] = {
         "`fit`, in all": (1, study.fit),
         "`plan`": (20, lambda: [planner.plan(people[i : i + 1]) for i in range(20)]),
-        "`plan_many`": many(1000),
-        "without stays, so no evidence": (1000, lambda: no_stays.plan_many(people[:1000])),
+        "`plan_many`": many(300),
+        "without stays, so no evidence": (300, lambda: no_stays.plan_many(people[:300])),
         "`refine=False`": many(100, refine=False),
-        "`n_plans=4`": many(100, n_plans=4),
-        "with clinical rules": many(200, constraints=staged),
+        "`n_plans=4`": many(50, n_plans=4),
+        "with clinical rules": many(100, constraints=staged),
         "why not": many(50, ventilated, constraints=stuck),
         **{f"`{m}`": many(50, method=m) for m in ("dice", "growing_spheres", "local_face")},
         "`metrics`": (1000, lambda: planner.metrics(cohort)),
@@ -85,7 +85,7 @@ def feature_times(study: Study, folder: Path) -> dict[str, str]:
     }
     cells = {}
     for name, (count, job) in jobs.items():
-        if "in all" not in name:
+        if warm_up and "in all" not in name:
             job()  # compiles what this job needs
         with measured(study.model) as usage:
             job()
@@ -109,9 +109,11 @@ def feature_times(study: Study, folder: Path) -> dict[str, str]:
 def features() -> None:
     columns = {}
     for n_stays, model in ((400, "forest"), (4000, "forest"), (400, "network"), (4000, "network")):
-        study = simulated_study(n_stays, model)
+        study, warm_up = simulated_study(n_stays, model), n_stays == 400
         with tempfile.TemporaryDirectory() as folder:
-            columns[f"{model}, {len(study.train):,} rows"] = feature_times(study, Path(folder))
+            columns[f"{model}, {len(study.train):,} rows"] = feature_times(
+                study, Path(folder), warm_up
+            )
     jobs = next(iter(columns.values()))
     print_table(
         "Simulated cohort: ms for each patient (share inside the model, extra peak memory)",

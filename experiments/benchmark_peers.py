@@ -103,7 +103,7 @@ def compare(study: Study, make: Callable[[Study], Solver], count: int) -> dict[s
     gaps = (np.abs(ends - starts) / study.train[study.features].std().to_numpy())[valid]
     return {
         "Patients": count,
-        "Valid": f"{valid.mean():.0%}",
+        "Valid": f"{valid.mean():.1%}",
         "Changed": float((gaps > 1e-5).sum(axis=1).mean()),
         "Distance": float(gaps.sum(axis=1).mean()),
         "Cohort, ms each": 1000 * cohort.seconds / count,

@@ -132,6 +132,8 @@ def _plan_notes(plan: Plan) -> list[str]:
         fewest = min(action.evidence.stays for action in plan.actions if action.evidence)
         support = counted(fewest, "stay") if fewest else "no stay"
         notes.append(f"Weakest step: {step}, borne out by {support}.")
+        if plan.settings is not None and plan.settings.time_unit is None:
+            notes.append("Without times, a stay counts if it had both values, in either order.")
     return notes + [wording.SPARSE] * plan.sparse + [wording.UNREFINED] * (not plan.refined)
 
 

@@ -15,9 +15,9 @@ from recourse_graph.search.tasks import Tasks, subset
 STEP_COST = 10.0
 NARROW_BEAM = 1  # enough to show that a way exists
 FIRST_PATIENCE = 2  # vetoes before the wider search takes over
-LONG = 8  # changes; a plan this long is often a poor local optimum
+LONG = 10  # changes; a plan this long is often a poor local optimum
 BARRED = 2  # of an end's largest changes, each in turn
-SHARES = (0.6, 0.9, 1.1)  # of the way to a seed
+SHARES = (0.6, 0.9, 1.03, 1.1)  # of the way to a seed
 TELLING_VALUES = 4  # this many of one patient's exact values could identify them
 FINE_LEVELS = 40  # a column with fewer levels matches a patient's value by chance
 
@@ -121,4 +121,6 @@ def copies_a_seed(
     if np.count_nonzero(moved) < TELLING_VALUES:
         return False
     telling = moved & (np.diff(problem.space.lattice.offsets) > FINE_LEVELS)
-    return any(np.count_nonzero(telling & (end == seed)) >= TELLING_VALUES for seed in seeds)
+    # Among many changes, a few values match because they cannot shrink.
+    most = np.clip(np.count_nonzero(moved) / 2, TELLING_VALUES, 2 * TELLING_VALUES)
+    return any(np.count_nonzero(telling & (end == seed)) >= most for seed in seeds)
