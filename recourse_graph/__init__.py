@@ -1,9 +1,8 @@
 """A few feasible actions, in the right order: recourse for ICU and healthcare studies."""
 
 from recourse_graph.planner import RecoursePlanner
-from recourse_graph.results.cohort import Cohort
+from recourse_graph.results.cohort import Cohort, Recourse
 from recourse_graph.results.plan import Action, Evidence, Plan
-from recourse_graph.results.recourse import Recourse
 from recourse_graph.results.review import Metrics, Review
 from recourse_graph.results.summary import Summary
 from recourse_graph.rules.constraints import Constraints, Prerequisite

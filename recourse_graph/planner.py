@@ -24,9 +24,8 @@ from recourse_graph.pipeline.reviewing import measure, order_endpoint, plans_of,
 from recourse_graph.pipeline.solving import Request
 from recourse_graph.pipeline.spreading import answer_all
 from recourse_graph.pipeline.storage import load_engine, save_engine
-from recourse_graph.results.cohort import Cohort
-from recourse_graph.results.plan import Plan
-from recourse_graph.results.recourse import Recourse, Settings
+from recourse_graph.results.cohort import Cohort, Recourse
+from recourse_graph.results.plan import Plan, Settings
 from recourse_graph.results.review import Review
 from recourse_graph.rules.constraints import Constraints
 from recourse_graph.rules.learning import LearnedRules, applicable, with_learned

@@ -12,11 +12,11 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from recourse_graph import Cohort, Constraints, RecoursePlanner
 from recourse_graph.cli import main
-from recourse_graph.cli.default_model import held_out_quality, train_model
 from recourse_graph.cli.demo import RULES
+from recourse_graph.cli.files import read_table
+from recourse_graph.cli.models import held_out_quality, train_model
 from recourse_graph.datasets.records import DATA_VARIABLE
 from recourse_graph.model.tree_walk import TreeOracle
-from recourse_graph.table.files import read_table
 
 ROOT = Path(__file__).parents[1]
 FILES = "plan --train train.csv --people people.csv"

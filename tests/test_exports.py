@@ -67,7 +67,7 @@ def assert_same(read, written):
             assert list(plan.states.dtypes) == list(original.states.dtypes)
             assert plan.actions == original.actions
             assert plan.scores.tolist() == original.scores.tolist()
-            assert (plan.distance, plan.sparse) == (original.distance, original.sparse)
+            assert (plan.distance, plan.relaxed) == (original.distance, original.relaxed)
     assert read.to_json(include_routes=True) == written.to_json(include_routes=True)
 
 
@@ -170,7 +170,7 @@ print(cohort.to_frame()["status"].n_unique())
 def test_json_is_strict_and_reads_back(cohort, tmp_path):
     cohort.to_json(tmp_path / "plans.json")
     document = strict((tmp_path / "plans.json").read_text())
-    assert document["format_version"] == 1
+    assert document["format_version"] == 2
     assert document["settings"]["target"] == 1
     assert document["settings"]["constraints"]["bounds"] == {"map": {"min": 50, "max": 75}}
     assert {"random_state", "package_version"} <= set(document["settings"])
@@ -199,7 +199,17 @@ def test_the_first_format_still_reads():
     assert [result.status for result in cohort] == ["found", "already_met", "not_found", "invalid"]
     plan = cohort[0].plans[0]
     np.testing.assert_allclose(Model().predict_proba(plan.states)[:, 1], plan.scores, rtol=1e-12)
-    assert strict(cohort.to_json())["patients"] == strict(FIXTURE.read_text())["patients"]
+    stored = strict(FIXTURE.read_text())["patients"]
+    for plan in stored[0]["plans"]:
+        plan["relaxed"] = ["density"] * plan["sparse"]
+    assert strict(cohort.to_json())["patients"] == stored
+
+
+def test_a_sparse_plan_of_the_first_format_reads_as_relaxed():
+    document = strict(FIXTURE.read_text())
+    document["patients"][0]["plans"][0]["sparse"] = True
+    plan = Cohort.from_json(json.dumps(document))[0].plans[0]
+    assert (plan.relaxed, plan.sparse) == (("density",), True)
 
 
 def first_action(document):
@@ -209,7 +219,7 @@ def first_action(document):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda d: d.update(format_version=2), "newer.*Upgrade"),
+        (lambda d: d.update(format_version=3), "newer.*Upgrade"),
         (lambda d: d.update(format_version="1"), "damaged"),
         (lambda d: d.pop("format"), "not an export"),
         (lambda d: d.pop("schema"), "damaged: it lacks 'schema'"),

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from recourse_graph.table.files import match_columns, read_table
+from recourse_graph.cli.files import match_columns, read_table
 
 CLEAN = """id,Age,Temp °C,Na,Pain,Awake
 007,71,37.5,140,None,True

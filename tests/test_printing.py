@@ -46,12 +46,12 @@ def test_a_plan_prints_as_numbered_steps_with_evidence(found):
 
 
 def test_cautions_are_printed_once_and_where_they_apply(found):
-    plan = replace(found.plans[0], sparse=False)
+    plan = replace(found.plans[0], relaxed=())
     text = str(replace(found, plans=[plan, plan]))
     assert text.count("not medical advice") == text.count("no estimate of a treatment's") == 1
     assert "Plan 2" in text
     assert "rarely seen" not in text
-    bare = str(replace(plan, tallies=None, sparse=True, refined=False))
+    bare = str(replace(plan, tallies=None, relaxed=("density",), refined=False))
     assert "observational" not in bare
     assert "Stays" not in bare
     assert "rarely seen" in bare

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 import pandas as pd
 
-from recourse_graph.cli.default_model import describe_quality, train_model
+from recourse_graph.cli.models import describe_quality, train_model
 from recourse_graph.cli.outputs import check_output, write_actions
 from recourse_graph.datasets import ICU_FEATURES, make_icu
 from recourse_graph.planner import RecoursePlanner

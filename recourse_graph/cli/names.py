@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from recourse_graph.cli.cells import name_key
 from recourse_graph.messages import listing, plain, suggestion
 from recourse_graph.rules.constraints import Constraints
-from recourse_graph.table.cells import name_key
 
 TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 
+from recourse_graph.cli.cells import name_key
+from recourse_graph.cli.files import match_columns, read_table
 from recourse_graph.cli.names import find_column, find_columns, find_value
 from recourse_graph.messages import listing
-from recourse_graph.table.cells import name_key
-from recourse_graph.table.files import match_columns, read_table
 
 DOTTED_DATE = r"^(\d\d?)\.(\d\d?)\.(\d{4})"  # always day first, unlike dates with slashes
 

@@ -11,8 +11,8 @@ from recourse_graph.pipeline.engine import Engine
 from recourse_graph.pipeline.people import People
 from recourse_graph.pipeline.solving import Outcome, Request, solve
 from recourse_graph.pipeline.why_not import explain, hopeless
-from recourse_graph.results.plan import Plan
-from recourse_graph.results.recourse import Recourse, Settings
+from recourse_graph.results.cohort import Recourse
+from recourse_graph.results.plan import Plan, Settings
 from recourse_graph.search.problem import Problem
 from recourse_graph.search.second_pass import Way
 
@@ -77,7 +77,9 @@ def make_plan(problem: Problem, way: Way, scores: np.ndarray, refined: bool = Tr
     schema, states = problem.schema, way.states
     distance = float(schema.gaps(states[0], states[-1]).sum())
     route = tuple(problem.network.rows[way.route].tolist())
-    return Plan(schema, states, scores, distance, way.tallies, refined, way.sparse, route)
+    return Plan(
+        schema, states, scores, distance, way.tallies, refined, ("density",) * way.sparse, route
+    )
 
 
 def _best_unaided(problem: Problem, own: float) -> float:

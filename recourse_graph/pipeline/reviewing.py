@@ -13,8 +13,8 @@ from recourse_graph.graph.density import ENDLESS, embed, nearest
 from recourse_graph.graph.support import step_density
 from recourse_graph.pipeline.answering import make_plan
 from recourse_graph.pipeline.solving import last_check, with_evidence
+from recourse_graph.results.cohort import Recourse
 from recourse_graph.results.plan import Plan
-from recourse_graph.results.recourse import Recourse
 from recourse_graph.results.review import Metrics, Review
 from recourse_graph.rules.checks import breaches
 from recourse_graph.rules.constraints import Rule

@@ -21,7 +21,8 @@ from recourse_graph.pipeline.engine import Engine
 from recourse_graph.pipeline.people import People
 from recourse_graph.pipeline.solving import Request
 from recourse_graph.progress import progress_bar
-from recourse_graph.results.recourse import Recourse, Settings
+from recourse_graph.results.cohort import Recourse
+from recourse_graph.results.plan import Settings
 
 CHUNK_CELLS = 10_000  # people x columns x plans in one lock-step; it bounds the memory
 MOST_IN_CHUNK = 512

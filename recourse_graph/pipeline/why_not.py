@@ -10,7 +10,7 @@ import numpy as np
 
 from recourse_graph.pipeline.engine import Engine
 from recourse_graph.pipeline.solving import Outcome, Request, solve
-from recourse_graph.results.recourse import Cause
+from recourse_graph.results.answer import Cause
 from recourse_graph.search.problem import Problem
 
 MOST_SUSPECTS = 12  # columns tried one at a time; bounds the calls of the model

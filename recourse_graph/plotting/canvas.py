@@ -7,8 +7,8 @@ from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 from recourse_graph.messages import show
+from recourse_graph.results.cohort import Recourse
 from recourse_graph.results.plan import Plan
-from recourse_graph.results.recourse import Recourse
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

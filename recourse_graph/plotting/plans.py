@@ -9,9 +9,9 @@ import numpy as np
 
 from recourse_graph.plotting import canvas
 from recourse_graph.plotting.canvas import BLUE, ORANGE, PALE_ORANGE, change, short
+from recourse_graph.results.cohort import Recourse
 from recourse_graph.results.plan import Action, Plan
-from recourse_graph.results.recourse import Recourse
-from recourse_graph.results.wording import Range, counted, show_rough, show_score
+from recourse_graph.results.wording import Range, counted, joined, show_rough, show_score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,7 +51,7 @@ def plot_plan(result: Plan | Recourse, ax: Axes | None = None) -> Axes:
         unit = plan.settings.time_unit if plan.settings else None
         notes = ["", *(_evidence(actions, unit) for actions in steps)]
         canvas.note_rows(ax, "Like moves observed", notes)
-    caution = ", through rarely seen states" * plan.sparse
+    caution = f" (relaxed: {joined(plan.relaxed)})" if plan.relaxed else ""
     canvas.set_title(ax, f"A plan of {counted(plan.n_steps, 'step')}{caution}")
     return ax
 

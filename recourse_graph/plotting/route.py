@@ -10,8 +10,8 @@ import numpy as np
 from recourse_graph.plotting import canvas
 from recourse_graph.plotting.canvas import BLUE, ORANGE, short
 from recourse_graph.plotting.population import FEWEST_ROWS, population
+from recourse_graph.results.cohort import Recourse
 from recourse_graph.results.plan import Plan, moves
-from recourse_graph.results.recourse import Recourse
 from recourse_graph.table.schema import Column, Schema
 
 if TYPE_CHECKING:

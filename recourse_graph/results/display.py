@@ -1,14 +1,38 @@
-"""Laying a view out as text, or as HTML."""
+"""A view is a result as lines and tables of words. This lays one out as text, or as HTML."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
-
-from recourse_graph.results.views import Table, View
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+
+class Bar(NamedTuple):
+    """Positions from 0 to 1 along a bar."""
+
+    value: float
+    marks: tuple[float, ...] = ()  # the goal's ends
+    interval: tuple[float, float] | None = None
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str  # "<" or ">" for each column
+    notes: Sequence[str] = ()
+    bars: Sequence[Bar | None] = ()  # one for each row, drawn after column `bar_after`
+    bar_after: int = -1
+
+
+class View(NamedTuple):
+    title: str
+    lines: Sequence[str]
+    tables: Sequence[Table]
+    cautions: Sequence[str]
 
 
 class Displayed:

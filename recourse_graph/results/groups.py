@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from recourse_graph.messages import plain, show
+from recourse_graph.results.answer import Answer
 from recourse_graph.table.schema import Schema
-
-if TYPE_CHECKING:
-    from recourse_graph.results.recourse import Recourse
 
 MOST_UNBANDED = 8  # a number with more distinct values is cut at its quartiles
 MISSING = "(missing)"
@@ -24,7 +22,7 @@ class Groups(NamedTuple):
     members: np.ndarray  # for each patient, the position of their group
 
 
-def divide(results: Sequence[Recourse], schema: Schema, by: Any) -> Groups:
+def divide(results: Sequence[Answer], schema: Schema, by: Any) -> Groups:
     """Only groups that hold a patient are kept; patients without a value come last."""
     if isinstance(by, str) or not isinstance(by, Iterable) or _is_tuple_name(by, schema):
         cells = _column_cells(results, schema, by)
@@ -44,7 +42,7 @@ def _is_tuple_name(by: Any, schema: Schema) -> bool:
     return isinstance(by, tuple) and by in schema.names
 
 
-def _column_cells(results: Sequence[Recourse], schema: Schema, name: Hashable) -> pd.Series:
+def _column_cells(results: Sequence[Answer], schema: Schema, name: Hashable) -> pd.Series:
     try:
         j = schema.position(name, "by")
     except ValueError as error:
@@ -59,7 +57,7 @@ def _column_cells(results: Sequence[Recourse], schema: Schema, name: Hashable) -
     return pd.Series(pd.Categorical.from_codes(codes, levels), name=name)
 
 
-def _given_cells(results: Sequence[Recourse], by: Any) -> pd.Series:
+def _given_cells(results: Sequence[Answer], by: Any) -> pd.Series:
     if isinstance(by, Mapping | Set) or len(getattr(by, "shape", ())) > 1:
         raise ValueError(
             f"by: expected a column's name or one value for each patient, got {type(by).__name__}."

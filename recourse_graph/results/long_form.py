@@ -8,18 +8,16 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from numbers import Number
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from recourse_graph.results.answer import Answer
 from recourse_graph.results.flat import flatten, labelled
 from recourse_graph.results.wording import joined
 from recourse_graph.table.schema import Schema
-
-if TYPE_CHECKING:
-    from recourse_graph.results.recourse import Recourse
 
 PANDAS_DTYPES = {str: "str", int: "Int64", float: "float64", bool: "boolean", object: object}
 NARWHALS_DTYPES: dict[type, Any] = {
@@ -44,7 +42,7 @@ class LongColumn(NamedTuple):
         return np.fromiter((*cells, None), object)[self.rows].tolist()
 
 
-def long_columns(results: Sequence[Recourse], schema: Schema) -> dict[str, LongColumn]:
+def long_columns(results: Sequence[Answer], schema: Schema) -> dict[str, LongColumn]:
     plans = [plan for result in results for plan in result.plans]
     actions = flatten(plans)
     patient, plan, action = _row_positions(results, actions.plan)
@@ -70,13 +68,14 @@ def long_columns(results: Sequence[Recourse], schema: Schema) -> dict[str, LongC
         "time_median": LongColumn(median, action, float),
         "time_upper_quartile": LongColumn(upper, action, float),
         "distance": LongColumn(_cells([p.distance for p in plans]), plan, float),
-        "sparse": LongColumn([bool(p.sparse) for p in plans], plan, bool),
+        "sparse": LongColumn([p.sparse for p in plans], plan, bool),
         "refined": LongColumn([bool(p.refined) for p in plans], plan, bool),
         "score": LongColumn(_cells([r.score for r in results]), patient, float),
         "best_score": LongColumn(_cells([r.best_score for r in results]), patient, float),
         "cause": LongColumn([r.cause for r in results], patient, str),
         "blocking": LongColumn([joined(r.blocking) or None for r in results], patient, str),
         "reason": LongColumn([r.reason for r in results], patient, str),
+        "relaxed": LongColumn([joined(p.relaxed) or None for p in plans], plan, str),
     }
 
 
@@ -84,7 +83,7 @@ def _cells(numbers: Any) -> list[Any]:
     return [x if x == x else None for x in np.asarray(numbers, dtype=float).tolist()]
 
 
-def _row_positions(results: Sequence[Recourse], plan_of_action: np.ndarray) -> list[np.ndarray]:
+def _row_positions(results: Sequence[Answer], plan_of_action: np.ndarray) -> list[np.ndarray]:
     """Each row's patient, plan and action. A patient without actions gets one row."""
     everyone = np.arange(len(results))
     n_plans = np.array([len(result.plans) for result in results], dtype=np.intp)

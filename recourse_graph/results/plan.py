@@ -1,21 +1,43 @@
-"""One plan: its states, scores and ordered actions."""
+"""One plan: its states, scores and ordered actions, and how it prints."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from recourse_graph.results.display import Displayed
-from recourse_graph.results.views import View, plan_view
+from recourse_graph.messages import show
+from recourse_graph.results import wording
+from recourse_graph.results.display import Bar, Displayed, Table, View
+from recourse_graph.results.wording import counted, show_rough, show_score
+from recourse_graph.rules.constraints import Constraints
 from recourse_graph.table.decoding import decode
-from recourse_graph.table.schema import Schema
+from recourse_graph.table.schema import Schema, differs
 
-if TYPE_CHECKING:
-    from recourse_graph.results.recourse import Settings
+
+@dataclass(frozen=True)
+class Settings:
+    """What a call to `plan` or `plan_many` ran under."""
+
+    goal: str  # in words, such as "P(class 1) at least 0.7"
+    target: Any  # a label, a frozenset of labels, or (low, high)
+    threshold: float | None  # None for a range
+    constraints: Constraints  # the user's rules and the learned ones together
+    method: str
+    method_settings: dict[str, Any]
+    n_plans: int
+    refine: bool
+    random_state: int
+    time_unit: str | None  # "hours" for datetimes, "" for the user's own numbers, None: no times
+    package_version: str
+
+    @property
+    def accepted(self) -> tuple[float | None, float | None]:
+        """The scores that meet the goal, ends included; None leaves a side open."""
+        return self.target if self.threshold is None else (self.threshold, None)
 
 
 @dataclass(frozen=True)
@@ -49,7 +71,8 @@ class Plan(Displayed):
     scores : the model's score at each state.
     distance : from first state to last, L1 in standard deviations; a changed category counts 1.
     refined : False for a first-pass route, whose states are other patients' values.
-    sparse : True where no way through dense data was found, so the plan uses rarer states.
+    relaxed : what was given up to find it, usually nothing: "method" (the chosen method's own
+        endpoints), "time" (the direction in which patients move) or "density" (the usual floor).
     route : positions of the training rows that the first pass walked; never exported.
     """
 
@@ -60,7 +83,7 @@ class Plan(Displayed):
     # One row for each action: stays, then the three quartiles of time (NaN if unknown).
     tallies: np.ndarray | None = field(default=None, repr=False)
     refined: bool = True
-    sparse: bool = False
+    relaxed: tuple[str, ...] = ()
     route: tuple[int, ...] = field(default=(), repr=False)
 
     @property
@@ -90,6 +113,11 @@ class Plan(Displayed):
         ]
 
     @property
+    def sparse(self) -> bool:
+        """Whether the plan passes through rarely seen states."""
+        return "density" in self.relaxed
+
+    @property
     def n_steps(self) -> int:
         return len(self.values) - 1
 
@@ -105,9 +133,69 @@ class Plan(Displayed):
         return min(counted)[1] if counted else None
 
     def _view(self) -> View:
-        return plan_view(self)
+        return View("", [], [plan_table(self, "Plan")], cautions([self]))
 
 
 def moves(states: np.ndarray) -> np.ndarray:
     """For each step, which columns it changes."""
-    return np.abs(states[1:] - states[:-1]) > 0
+    return differs(states[1:], states[:-1])
+
+
+def plan_table(plan: Plan, name: str) -> Table:
+    accepted, unit = _goal_and_unit(plan.settings)
+    shown = [show_score(score, accepted) for score in plan.scores.tolist()]
+    score_bars = _score_bars(plan)
+    actions = plan.actions
+    timed = any(a.evidence and a.evidence.median is not None for a in actions)
+    header = ["Step", "Feature", "From", "To", "Score after"]
+    header += ["Stays"] * (plan.tallies is not None)
+    header += [f"{(unit or 'time').capitalize()}: median (quartiles)"] * timed
+    rows, bars = [], []
+    for i, action in enumerate(actions):
+        opens = i == 0 or actions[i - 1].step != action.step
+        closes = i == len(actions) - 1 or actions[i + 1].step != action.step
+        row = [f"{action.step}." if opens else "and", str(action.feature)]
+        row += [show(action.start), show(action.end), shown[action.step] if closes else ""]
+        if action.evidence:
+            row += [f"{action.evidence.stays:,}", _duration(action.evidence)]
+        rows.append(row[: len(header)])
+        bars.append(score_bars[action.step] if closes else None)
+    title = f"{name}: {counted(plan.n_steps, 'step')}, score {shown[0]} to {shown[-1]}"
+    return Table(title, header, rows, "><>>>><"[: len(header)], _plan_notes(plan), bars, 4)
+
+
+def _goal_and_unit(settings: Settings | None) -> tuple[wording.Range, str | None]:
+    return ((None, None), None) if settings is None else (settings.accepted, settings.time_unit)
+
+
+def _score_bars(plan: Plan) -> list[Bar]:
+    """Probabilities on 0 to 1; other scores on the range that they and the goal span."""
+    ends = [end for end in _goal_and_unit(plan.settings)[0] if end is not None]
+    values = plan.scores.tolist()
+    least, most = min(0, *values, *ends), max(1, *values, *ends)
+    marks = tuple((end - least) / (most - least) for end in ends)
+    return [Bar((value - least) / (most - least), marks) for value in values]
+
+
+def _duration(evidence: Evidence) -> str:
+    low, median, high = evidence.lower_quartile, evidence.median, evidence.upper_quartile
+    if low is None or median is None or high is None:
+        return ""
+    return f"{show_rough(median, 2)} ({show_rough(low, 2)} to {show_rough(high, 2)})"
+
+
+def _plan_notes(plan: Plan) -> list[str]:
+    notes = []
+    if (step := plan.weakest_step) is not None:
+        fewest = min(action.evidence.stays for action in plan.actions if action.evidence)
+        support = counted(fewest, "stay") if fewest else "no stay"
+        notes.append(f"Weakest step: {step}, borne out by {support}.")
+        if plan.settings is not None and plan.settings.time_unit is None:
+            notes.append("Without times, a stay counts if it had both values, in either order.")
+    notes += [f"Relaxed ({kind}): {wording.RELAXED[kind]}." for kind in plan.relaxed]
+    return notes + [wording.UNREFINED] * (not plan.refined)
+
+
+def cautions(plans: Sequence[Plan]) -> list[str]:
+    has_evidence = any(plan.tallies is not None for plan in plans)
+    return [wording.OBSERVATIONAL] * has_evidence + [wording.NOT_ADVICE]

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recourse_graph.messages import show
-from recourse_graph.results import views
+from recourse_graph.results.answer import Answer, answer_view, gist, scores
 from recourse_graph.results.display import render
-from recourse_graph.results.summary import summarize
-from recourse_graph.results.summary_view import summary_view
+from recourse_graph.results.plan import Settings, cautions
+from recourse_graph.results.summary import summarize, summary_view
 from recourse_graph.results.wording import NOT_ADVICE, STATUS_WORDS, counted
 from recourse_graph.table.schema import Schema
-
-if TYPE_CHECKING:
-    from recourse_graph.results.recourse import Recourse, Settings
 
 MOST_UNFOLDED = 10  # in a larger cohort, each patient starts as one line
 
 
 def as_report(
-    results: Sequence[Recourse],
+    results: Sequence[Answer],
     settings: Settings,
     schema: Schema,
     title: str,
@@ -29,20 +26,24 @@ def as_report(
     by: Any,
 ) -> str:
     summary = summarize(results, schema, by)
+    shared = [rule.sentence for rule in settings.constraints.rules()]
+    patients = [_patient(result, settings, shared) for result in results]
+    if any(patient["rules"] for patient in patients):
+        shared.append("Patients also have rules of their own, which stand beside their plans.")
     return render(
         "report.html",
         title=title,
         size=counted(len(results), "patient"),
         goal=settings.goal,
         notes=[notes] if isinstance(notes, str) else notes or [],
-        cautions=views.cautions([plan for result in results for plan in result.plans])[::-1],
+        cautions=cautions([plan for result in results for plan in result.plans])[::-1],
         footer=NOT_ADVICE,
         settings=_settings_rows(settings),
-        rules=str(settings.constraints).splitlines(),
+        rules=shared or [str(settings.constraints)],
         summary=summary_view(summary) if len(results) > 1 else None,
         statuses=STATUS_WORDS,
         counts=Counter(result.status for result in results),
-        patients=map(_patient, results),
+        patients=patients,
         unfolded=len(results) <= MOST_UNFOLDED,
     )
 
@@ -59,13 +60,15 @@ def _settings_rows(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _patient(result: Recourse) -> dict[str, Any]:
-    values = result.patient.items()
+def _patient(result: Answer, settings: Settings, shared: list[str]) -> dict[str, Any]:
+    values, rules = result.patient.items(), result.settings.constraints
+    own = [] if rules is settings.constraints else [rule.sentence for rule in rules.rules()]
     return {
         "label": str(result.label),
         "status": result.status,
-        "scores": views.scores(result),
-        "gist": views.gist(result),
-        "view": views.recourse_view(result),
+        "scores": scores(result),
+        "gist": gist(result),
+        "view": answer_view(result),
+        "rules": [sentence for sentence in own if sentence not in shared],
         "readings": [(name, "missing" if value is None else show(value)) for name, value in values],
     }

@@ -1,27 +1,29 @@
-"""Counting what a cohort is advised, and who gets a plan."""
+"""Counting what a cohort is advised and who gets a plan, and how those counts print."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from recourse_graph.messages import show
-from recourse_graph.results.display import Displayed
+from recourse_graph.results.answer import Answer
+from recourse_graph.results.display import Bar, Displayed, Table, View
 from recourse_graph.results.flat import FlatActions, flatten
 from recourse_graph.results.groups import Groups, divide
-from recourse_graph.results.intervals import means, shares
-from recourse_graph.results.summary_view import summary_view
-from recourse_graph.results.views import View
-from recourse_graph.results.wording import STATUS_WORDS
+from recourse_graph.results.wording import NOT_ADVICE, STATUS_WORDS, counted, show_rough, show_share
 from recourse_graph.table.schema import Column, Schema
 
-if TYPE_CHECKING:
-    from recourse_graph.results.recourse import Recourse
+QUANTILE = 0.975  # for 95% intervals, which treat patients as independent
+Z = NormalDist().inv_cdf(QUANTILE)
+MOST_ROWS = 10
+MOST_GROUPS = 40
+Cells = dict[str, Callable[[Any], str]]  # by heading, how to word a row
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +57,7 @@ class Summary(Displayed):
         return summary_view(self)
 
 
-def summarize(results: Sequence[Recourse], schema: Schema, by: Any = None) -> Summary:
+def summarize(results: Sequence[Answer], schema: Schema, by: Any = None) -> Summary:
     plans = [result.plans[0] for result in results if result.plans]
     flat = flatten(plans)
     kinds, advice = _advice(flat, schema)
@@ -160,3 +162,111 @@ def _access(groups: Groups, statuses: np.ndarray, sizes: dict[str, np.ndarray]) 
         estimates = means(values, groups.members[statuses == "found"], n_groups)
         data |= zip((name, f"{name}_low", f"{name}_high"), estimates, strict=True)
     return pd.DataFrame(data)
+
+
+def shares(hits: Any, totals: Any) -> dict[str, np.ndarray]:
+    """Each `share` with the `low` and `high` ends of Wilson's interval; NaN for a total of 0."""
+    hits, totals = np.asarray(hits, dtype=float), np.where(np.equal(totals, 0), np.nan, totals)
+    share = hits / totals
+    centre = (hits + Z**2 / 2) / (totals + Z**2)
+    half = Z * np.sqrt(hits * (1 - share) + Z**2 / 4) / (totals + Z**2)
+    return {
+        "share": share,
+        "low": np.where(share == 0, 0.0, centre - half),
+        "high": np.where(share == 1, 1.0, centre + half),
+    }
+
+
+def means(values: np.ndarray, members: np.ndarray, n_groups: int) -> tuple[np.ndarray, ...]:
+    """Each group's mean of values that are never negative, and the ends of Student's interval."""
+    from scipy.special import stdtrit
+
+    sizes = np.bincount(members, minlength=n_groups)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = np.bincount(members, values, n_groups) / sizes
+        variance = np.bincount(members, (values - mean[members]) ** 2, n_groups) / (sizes - 1)
+        half = stdtrit(sizes - 1, QUANTILE) * np.sqrt(variance / sizes)
+    return mean, np.maximum(mean - half, 0), mean + half
+
+
+def summary_view(summary: Summary) -> View:
+    patients: Cells = {"Patients": lambda row: f"{row.patients:,}"}
+    action: Cells = {"Action": lambda row: row.action} | patients
+    change: Cells = {"Median change": lambda row: _signed(row.median_change)}
+    status: Cells = {"Status": lambda row: STATUS_WORDS[row.status]}
+    steps: Cells = {"Steps": lambda row: str(row.steps)}
+    blocker: Cells = {"Rules on": lambda row: str(row.feature)}
+    pair: Cells = {
+        "Order": lambda row: f"{row.first} before {row.then}",
+        **patients,
+        "Reverse": lambda row: f"{row.reverse:,}",
+    }
+    usual = summary.order[summary.order["patients"] >= summary.order["reverse"]]
+    tables = [
+        _table("Statuses", summary.statuses, status | patients),
+        _table("Plan sizes", summary.sizes, steps | patients, most=len(summary.sizes)),
+        *([] if summary.groups is None else [_groups_table(summary.groups, summary.by)]),
+        _table("Commonest actions", summary.actions, action, change),
+        _table("First actions", summary.first_actions, action),
+        _table("Which comes first, in plans with both", usual, pair),
+        _table("Blocking rules, among patients with no plan", summary.blocking, blocker | patients),
+    ]
+    return View(
+        f"Summary of {counted(int(summary.statuses['patients'].sum()), 'patient')}",
+        ["Each patient's best plan counts once. Brackets hold 95% intervals."],
+        [table for table in tables if table.rows],
+        [NOT_ADVICE],
+    )
+
+
+def _groups_table(groups: pd.DataFrame, by: Hashable) -> Table:
+    counts: Cells = {
+        str(by): lambda row: show(row.group),
+        "All": lambda row: f"{row.patients:,}",
+        "Need a plan": lambda row: f"{row.needing:,}",
+        "Given one": lambda row: f"{row.found:,}",
+    }
+    sizes: Cells = {
+        "Mean steps": lambda row: _estimate(row.steps, row.steps_low, row.steps_high),
+        "Mean distance in SD": lambda row: _estimate(
+            row.distance, row.distance_low, row.distance_high
+        ),
+    }
+    return _table(f"Access to a plan, by {by}", groups, counts, sizes, MOST_GROUPS)
+
+
+def _table(
+    title: str,
+    frame: pd.DataFrame,
+    before: Cells,
+    after: Cells | None = None,
+    most: int = MOST_ROWS,
+) -> Table:
+    """The columns `before`, each row's share with its bar, and the columns `after`."""
+    cells = [*before.items(), ("Share", _share), *(after or {}).items()]
+    rows: list[Any] = list(frame.head(most).itertuples())
+    return Table(
+        title,
+        [heading for heading, _ in cells],
+        [[word(row) for _, word in cells] for row in rows],
+        "<" + ">" * (len(cells) - 1),
+        [f"... and {len(frame) - most:,} more."] if len(frame) > most else [],
+        [None if pd.isna(row.share) else Bar(row.share, (), (row.low, row.high)) for row in rows],
+        len(before),
+    )
+
+
+def _share(row: Any) -> str:
+    return _estimate(row.share, row.low, row.high, show_share)
+
+
+def _estimate(
+    value: float, low: float, high: float, word: Callable[[float], str] = "{:.1f}".format
+) -> str:
+    if value != value:
+        return ""
+    return word(value) + (f" ({word(low)} to {word(high)})" if low == low else "")
+
+
+def _signed(change: float) -> str:
+    return "+" * (change > 0) + show_rough(change)

@@ -14,7 +14,11 @@ OBSERVATIONAL = (
     "Evidence counts the stays that were near a state and made a like move. "
     "It is observational and no estimate of a treatment's effect."
 )
-SPARSE = "No way through dense data was found: this plan passes through rarely seen states."
+RELAXED = {
+    "method": "the chosen method's own endpoints gave no plan, so the general search made this one",
+    "time": "this plan makes a move that patients nearly always made the other way",
+    "density": "this plan passes through rarely seen states",
+}
 UNREFINED = "This is an unrefined route: its states are other patients' values."
 STATUS_WORDS = {
     "found": "plan found",

@@ -13,10 +13,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from recourse_graph.messages import suggestion
 
 NO_FLAG = "(none)"  # the level of a one-hot group in which no field is set
+
+
+@register_jitable
+def differs(one: Any, other: Any) -> Any:
+    """Whether values differ, in a kernel or element by element. A missing one differs from none."""
+    return np.abs(one - other) > 0
 
 
 @dataclass(frozen=True)

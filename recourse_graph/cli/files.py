@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from recourse_graph.table.cells import Row, name_key, rows_to_frame
+from recourse_graph.cli.cells import Row, name_key, rows_to_frame
 
 _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_LINES = 60

@@ -1,0 +1,90 @@
+"""What was found for one patient, and how it prints."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from recourse_graph.messages import show
+from recourse_graph.results import wording
+from recourse_graph.results.display import Displayed, View
+from recourse_graph.results.plan import Plan, Settings, cautions, plan_table
+from recourse_graph.results.wording import joined, show_score
+from recourse_graph.table.schema import Schema
+
+Status = Literal["found", "already_met", "not_found", "invalid"]
+Cause = Literal["no_target_rows", "rules", "no_way", "budget"]
+PREVIEWED_ACTIONS = 6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Answer(Displayed):
+    """The fields of `Recourse`, which documents them and adds the exports."""
+
+    label: Any
+    status: Status
+    reason: str
+    settings: Settings = field(repr=False)
+    schema: Schema = field(repr=False)
+    values: np.ndarray = field(repr=False)  # the patient, encoded; NaN where unreadable
+    plans: list[Plan] = field(default_factory=list)
+    score: float | None = None
+    best_score: float | None = None
+    cause: Cause | None = None
+    blocking: tuple[Hashable, ...] = ()
+
+    def __post_init__(self) -> None:
+        for plan in self.plans:  # printed alone, a plan must know the goal to round its scores
+            object.__setattr__(plan, "_settings", self.settings)
+
+    @property
+    def patient(self) -> dict[Hashable, Any]:
+        """The patient's values by column; None where missing."""
+        pairs = zip(self.schema.columns, self.values.tolist(), strict=True)
+        return {column.name: column.label(value) for column, value in pairs}
+
+    def _view(self) -> View:
+        return answer_view(self)
+
+
+def answer_view(result: Answer) -> View:
+    lines, settings = [result.reason], result.settings
+    if result.score is not None:
+        lines.append(
+            f"Score now: {show_score(result.score, settings.accepted)}. Goal: {settings.goal}."
+        )
+    if result.status == "not_found" and result.best_score is not None:
+        lines.append(f"Best score reached: {show_score(result.best_score, settings.accepted)}.")
+    if result.blocking:
+        lines.append(f"Blocked by the rules on: {joined(result.blocking)}.")
+    several = len(result.plans) > 1
+    tables = [
+        plan_table(plan, f"Plan {number}" if several else "Plan")
+        for number, plan in enumerate(result.plans, 1)
+    ]
+    name = "Patient" if result.label is None else f"Patient {result.label}"
+    title = f"{name}: {wording.STATUS_WORDS[result.status]}"
+    return View(title, lines, tables, cautions(result.plans))
+
+
+def scores(result: Answer) -> str:
+    """The patient's score, and the one that their best plan ends at."""
+    ends = [result.score, *(plan.scores[-1] for plan in result.plans[:1])]
+    return " to ".join(show_score(s, result.settings.accepted) for s in ends if s is not None)
+
+
+def gist(result: Answer) -> str:
+    """The best plan in one line."""
+    if not result.plans:
+        return f"blocked by {joined(result.blocking)}" if result.blocking else ""
+    actions = result.plans[0].actions
+    text = ""
+    for i, action in enumerate(actions[:PREVIEWED_ACTIONS]):
+        link = "" if i == 0 else " and " if action.step == actions[i - 1].step else ", "
+        text += f"{link}{action.feature} to {show(action.end)}"
+    relaxed = joined(result.plans[0].relaxed)
+    text += ", ..." * (len(actions) > PREVIEWED_ACTIONS)
+    return f"{text} (relaxed: {relaxed})" if relaxed else text
