@@ -13,8 +13,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from recourse_graph import Constraints, RecoursePlanner
 from recourse_graph.datasets import load_physionet2019
-from recourse_graph.graph.density import embed
-from recourse_graph.graph.neighbors import find_neighbors
+from recourse_graph.graph.edges import find_neighbors
+from recourse_graph.graph.embedding import embed, make_embedding
 
 FEATURES = ["HR", "O2Sat", "Temp", "SBP", "MAP", "DBP", "Resp", "pH", "PaCO2", "BUN", "Creatinine"]
 FEATURES += ["Lactate", "Potassium", "Hgb", "WBC", "Platelets", "Age", "Gender"]
@@ -72,17 +72,18 @@ def neighbors() -> None:
         fresh = environ | {"NUMBA_CACHE_DIR": folder}
         subprocess.run([sys.executable, "-c", FIRST_USE], check=True, env=fresh)
     train, _, model = _sepsis()
-    cloud, rows = _sepsis_planner(train[:20_000], model).problem().cloud, []
+    schema = _sepsis_planner(train[:20_000], model).plan_many(train[:0]).schema
+    embedding, rows = make_embedding(schema, np.arange(len(FEATURES)), np.empty((0, 3))), []
     for size in (1_000, 50_000, 300_000):
         sample = train.drop_duplicates(FEATURES).sample(size, random_state=0)
         points, stays = (
-            embed(cloud, sample[FEATURES].to_numpy(float)),
+            embed(embedding, sample[FEATURES].to_numpy(float)),
             sample["stay"].factorize()[0],
         )
         found, row = {}, {"Nodes": f"{size:,}"}
         for how in ("exact", "nndescent"):
             with measured() as usage:
-                found[how] = find_neighbors(cloud, points, stays, 12, how, 0)
+                found[how] = find_neighbors(embedding, points, stays, 12, how, 0)
             row[f"{how}, s"] = usage.seconds
         hits = (found["exact"][:, :, None] == found["nndescent"][:, None]).any(axis=2)
         rows.append(row | {"Recall": float(hits.mean())})

@@ -1,6 +1,6 @@
 """How much dearer plans are than the optimum, where that can be computed. The data are simulated.
 
-Cost is what the search minimises: L1 distance in standard deviations plus a toll for each column.
+Cost is what the search minimises: L1 distance in standard deviations plus a price for each column.
 The optimum ignores density, so the gap is an upper bound.
 """
 
@@ -15,7 +15,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from sklearn.linear_model import LogisticRegression
 
 from recourse_graph import Constraints, RecoursePlanner
-from recourse_graph.rules.space import LEVER_COST
+from recourse_graph.tuning import CHANGE_PRICE
 
 THRESHOLD = 0.8
 PEOPLE = 100
@@ -23,7 +23,7 @@ PEOPLE = 100
 
 def cost(table: pd.DataFrame, start: np.ndarray, ends: np.ndarray) -> np.ndarray:
     gaps = np.abs(ends - start) / table.std(ddof=0).to_numpy()
-    return gaps.sum(axis=-1) + LEVER_COST * (gaps > 0).sum(axis=-1)
+    return gaps.sum(axis=-1) + CHANGE_PRICE * (gaps > 0).sum(axis=-1)
 
 
 def gap_row(name, table, model, optimum):
@@ -63,7 +63,7 @@ def by_integer_program(width: int, rng: np.random.Generator) -> dict[str, str]:
         room = np.where(slopes > 0, table.max() - start, start - table.min())
         need = np.log(THRESHOLD / (1 - THRESHOLD)) - slopes @ start - model.intercept_[0]
         return milp(
-            np.append(1 / spread, np.full(width, LEVER_COST)),
+            np.append(1 / spread, np.full(width, CHANGE_PRICE)),
             constraints=[
                 LinearConstraint(np.append(np.abs(slopes), np.zeros(width)), lb=need),
                 LinearConstraint(np.hstack([np.eye(width), -np.diag(room)]), ub=0),

@@ -13,20 +13,26 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.extending import is_jitted
 
+ALLOCATIONS = {"empty", "zeros", "ones", "full", "copy"}
+NO_ARRAYS = {"None", "bool", "int", "float", "np.float32", "tuple[float, float]", "Truth"}
 _SPLITTING = ContextVar("splitting", default=False)  # work that is split is not split again
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    # Numba's cache misses edits to a callee in another file, so the callees stamp the cache name.
-    stamp = 0
-    for name in function.__code__.co_names:
-        callee = function.__globals__.get(name)
-        if callee is not None and is_jitted(callee):
-            source = Path(inspect.getfile(callee.py_func)).read_bytes()
-            stamp = zlib.crc32(source + callee.py_func.__qualname__.encode(), stamp)
+    names = function.__code__.co_names
+    used = [getattr(value, "py_func", value) for value in map(function.__globals__.get, names)]
+    callees = list(filter(inspect.isfunction, used))
+    # Numba's cache misses edits in other files, so what a kernel uses stamps its name in the cache.
+    stamp = zlib.crc32(repr([value for value in used if isinstance(value, int | float)]).encode())
+    for callee in callees:
+        stamp = zlib.crc32(
+            Path(inspect.getfile(callee)).read_bytes() + callee.__qualname__.encode(), stamp
+        )
     function.__qualname__ += f"_{stamp:08x}"
+    # Counting references to arrays took a fifth of a search; only a kernel that owns one needs to.
+    returns = {f.__annotations__["return"] for f in (function, *callees)}
+    options["_nrt"] = bool(ALLOCATIONS.intersection(names) or returns - NO_ARRAYS)
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)

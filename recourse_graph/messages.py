@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -43,3 +43,10 @@ def whole_number(value: Any, name: str, least: int, most: int | None = None) -> 
         span = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise ValueError(f"{name}: expected a whole number {span}, got {value!r}.")
     return int(value)
+
+
+def real_number(value: Any, name: str, below: float = np.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < below:
+        limit = f" and below {below:g}" * (below < np.inf)
+        raise ValueError(f"{name}: expected a finite number of at least 0{limit}, got {value!r}.")
+    return float(value)

@@ -3,34 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from recourse_graph.atomic import FilePath
-from recourse_graph.graph.export import to_networkx
+from recourse_graph.graph.build import to_networkx
 from recourse_graph.messages import whole_number
 from recourse_graph.methods import Graph, Method, read_method
-from recourse_graph.methods.generated import Generated, generate
-from recourse_graph.model.target import Goal, read_goal
-from recourse_graph.pipeline.answering import answer
-from recourse_graph.pipeline.engine import Engine
-from recourse_graph.pipeline.fitting import fit_table
-from recourse_graph.pipeline.options import MOST_PLANS, Options, read_constraints
-from recourse_graph.pipeline.people import read_endpoint, read_patient, read_people, read_rows
-from recourse_graph.pipeline.reviewing import measure, order_endpoint, plans_of, review
-from recourse_graph.pipeline.solving import Request
-from recourse_graph.pipeline.spreading import answer_all
-from recourse_graph.pipeline.storage import load_engine, save_engine
+from recourse_graph.methods.generator import Generated, generate
+from recourse_graph.planning.answer import answer
+from recourse_graph.planning.engine import Engine
+from recourse_graph.planning.fit import fit_table
+from recourse_graph.planning.options import MOST_PLANS, Options, read_constraints
+from recourse_graph.planning.parallel import answer_all
+from recourse_graph.planning.patients import (
+    read_endpoint,
+    read_patient,
+    read_patients,
+    read_rows,
+    read_rules,
+)
+from recourse_graph.planning.review import OwnEndpoint, measure, order_endpoint, review
+from recourse_graph.planning.solve import Request
 from recourse_graph.results.cohort import Cohort, Recourse
 from recourse_graph.results.plan import Plan, Settings
 from recourse_graph.results.review import Review
-from recourse_graph.rules.constraints import Constraints
-from recourse_graph.rules.learning import LearnedRules, applicable, with_learned
+from recourse_graph.rules.compiling import CompiledRules
+from recourse_graph.rules.constraints import Constraints, shared_rules
+from recourse_graph.rules.learning import LearnedRules, applicable
 from recourse_graph.rules.suggesting import Suggestion, suggest
-from recourse_graph.search.problem import Problem
+from recourse_graph.search.context import Context
+from recourse_graph.storage import load_engine, save_engine
+from recourse_graph.tuning import CHANGE_PRICE, DENSITY_FLOOR
 from recourse_graph.version import __version__
 
 if TYPE_CHECKING:
@@ -54,6 +61,8 @@ class RecoursePlanner:
     n_neighbors : edges from each node.
     max_nodes : a table with more distinct rows is summarised to this many; None keeps all.
     max_steps : the most steps in a plan.
+    change_price : what one more changed column costs, in standard deviations of distance.
+    density_floor : the share of real rows that lie in emptier places than a plan may pass.
     n_jobs : joblib workers for `plan_many`. Plans do not depend on it.
     random_state : the seed.
 
@@ -80,6 +89,8 @@ class RecoursePlanner:
         n_neighbors: int = 12,
         max_nodes: int | None = 50_000,
         max_steps: int = 100,
+        change_price: float = CHANGE_PRICE,
+        density_floor: float = DENSITY_FLOOR,
         n_jobs: int | None = None,
         random_state: int = 0,
     ) -> None:
@@ -88,7 +99,7 @@ class RecoursePlanner:
         graph = neighbors, n_neighbors, max_nodes
         self.options = Options(
             target, threshold, constraints, columns[0], columns[1], columns[2], learn_rules,
-            *graph, max_steps, random_state,
+            *graph, max_steps, random_state, change_price, density_floor,
         )  # fmt: skip
         self._fitted_engine: Engine | None = None
 
@@ -96,12 +107,10 @@ class RecoursePlanner:
         """Build the density graph of the model's training table.
 
         `groups` gives each row's stay and `times` its moment (numbers, datetimes or timedeltas).
-        Either may be the name of a column of X.
+        Either may be the name of a column of X. Warns of cells that look like typos.
         """
         fitted = fit_table(self.model, X, groups, times, self.options)
-        self._fitted_engine = Engine(self.model, self.options, fitted)
-        self.problem()
-        return self
+        return self._adopt(Engine(self.model, self.options, fitted))
 
     def plan(
         self,
@@ -120,9 +129,14 @@ class RecoursePlanner:
         whose rows then supply neither route nor evidence. `constraints` and `threshold` stand in
         for the planner's in this call. Raises ValueError for a row that cannot be planned for.
         """
-        request, settings = self._request(n_plans, method, refine, constraints, threshold)
-        person = read_patient(self._engine.fitted, patient, stay)
-        recourse = answer(self._engine, person, request, settings)[0]
+        request, rules = (
+            _request(method, n_plans, refine),
+            self._engine.in_force(read_constraints(constraints)),
+        )
+        settings = self._settings(request, rules, threshold)
+        recourse = answer(
+            self._engine, read_patient(self._engine, patient, stay), request, [settings]
+        )[0]
         if recourse.status == "invalid":
             raise ValueError(recourse.reason)
         return recourse
@@ -135,27 +149,33 @@ class RecoursePlanner:
         refine: bool = True,
         *,
         stays: Any = None,
-        constraints: Constraints | None = None,
+        constraints: Constraints | Sequence[Constraints | None] | None = None,
         threshold: float | None = None,
     ) -> Cohort:
         """`plan` for each row of a table; a row that cannot be planned for is recorded as invalid.
 
         `stays` is one id for each patient, or the name of the column that holds them.
+        `constraints` is one set of rules, or a list with a set for each patient in order.
         """
-        request, settings = self._request(n_plans, method, refine, constraints, threshold)
-        people = read_people(self._engine.fitted, patients, stays)
-        results = answer_all(self._engine, people, request, settings, self.n_jobs)
+        request, rows = (
+            _request(method, n_plans, refine),
+            read_patients(self._engine, patients, stays),
+        )
+        rules = read_rules(self._engine, constraints, len(rows.values))
+        distinct = {id(own): own for own in rules} or {0: self.rules}
+        settings = self._settings(request, shared_rules(list(distinct.values())), threshold)
+        own = {key: replace(settings, constraints=rules) for key, rules in distinct.items()}
+        results = answer_all(self._engine, rows, request, [own[id(r)] for r in rules], self.n_jobs)
         return Cohort(results, settings, self._engine.fitted.schema)
 
     def plan_to(self, patient: Any, endpoint: Any, *, stay: Any = None) -> Recourse:
         """An ordered way to an endpoint of your own: a row, or a dict of the values that change."""
-        problem, person = self.problem(), read_patient(self._engine.fitted, patient, stay)
-        start = person.values[0]
-        end = read_endpoint(self._engine.fitted, start, endpoint)
-        fields = order_endpoint(problem, start, end, person.stays[0])
-        settings = self._settings(problem, "own endpoint", {}, 1, True)
+        row, rules = read_patient(self._engine, patient, stay), self._compiled()
+        ends = np.array([row.values[0], read_endpoint(self._engine, row.values[0], endpoint)])
+        fields = order_endpoint(self._context, rules, ends, row.stays)
+        settings = self._settings(Request(OwnEndpoint()), rules.constraints, None)
         return Recourse(
-            person.labels[0], settings=settings, schema=problem.schema, values=start, **fields
+            row.labels[0], settings=settings, schema=self._context.schema, values=ends[0], **fields
         )
 
     def generate(self, patient: Any, method: str | Method, n: int = 1) -> Generated:
@@ -164,40 +184,44 @@ class RecoursePlanner:
         Raises ValueError for a patient who cannot be planned for, or already meets the target.
         """
         chosen, count = read_method(method), whole_number(n, "n", 1, MOST_PLANS)
-        person = read_patient(self._engine.fitted, patient, None)
-        return generate(self.problem(), chosen, person.values, person.stays, count)
+        row, context = read_patient(self._engine, patient, None), self._context
+        return generate(
+            context, chosen, context.searches(row.values, row.stays, [self._compiled()]), count
+        )
 
     def check(
         self, states: Any, *, stay: Any = None, constraints: Constraints | None = None
     ) -> Review:
         """The scores, broken rules and support of your own states: a table or a list of dicts."""
-        rows = read_rows(self._engine.fitted, states, stay, "states")
+        rows = read_rows(self._engine, states, stay, "states")
         if len(rows.values) < 2:
             raise ValueError("states needs at least two rows: the patient, then each later state.")
-        return review(self.problem(constraints), [rows.values], rows.stays)[0]
+        return review(self._context, [rows.values], rows.stays, [self._compiled(constraints)])[0]
 
     def check_endpoint(self, patient: Any, endpoint: Any, *, stay: Any = None) -> Review:
         """`check` for the single jump to an endpoint, such as another library returns."""
-        person = read_patient(self._engine.fitted, patient, stay)
-        end = read_endpoint(self._engine.fitted, person.values[0], endpoint)
-        return review(self.problem(), [np.array([person.values[0], end])], person.stays)[0]
+        row = read_patient(self._engine, patient, stay)
+        ends = np.array([row.values[0], read_endpoint(self._engine, row.values[0], endpoint)])
+        return review(self._context, [ends], row.stays, [self._compiled()])[0]
 
     def metrics(self, results: Plan | Recourse | Sequence[Recourse]) -> pd.DataFrame:
         """A row of `Metrics` for each plan, with the diversity of that patient's plans."""
-        first = results[0] if isinstance(results, Sequence) and len(results) else results
-        used = first.settings if isinstance(first, Recourse | Plan) else None
-        problem = self.problem(used.constraints, used.threshold) if used else self.problem()
-        return measure(problem, plans_of(results))
+        return measure(self._engine, results)
 
     @property
     def rules(self) -> Constraints:
         """The rules in force: your own and the learned ones."""
-        return self.problem().space.constraints
+        return self._engine.in_force(None)
 
     @property
     def learned_rules(self) -> LearnedRules:
         """The rules learned from stays that are in force; they print with their evidence."""
         return applicable(self._engine.fitted.learned, self.options.constraints or Constraints())
+
+    @property
+    def wild_cells(self) -> dict[Hashable, int]:
+        """For each column of X that held values like typos, how many; `fit` ignored them."""
+        return dict(self._engine.fitted.wild_cells)
 
     def suggest_prerequisites(
         self, column: Hashable, to: Any, share: float = 0.95
@@ -207,7 +231,7 @@ class RecoursePlanner:
         They are for review, and are never applied unless you add them to your `Constraints`.
         """
         fitted = self._engine.fitted
-        return suggest(fitted.schema, fitted.network.history, column, to, share)
+        return suggest(fitted.schema, fitted.history, column, to, share)
 
     def save(self, path: FilePath) -> None:
         """Write all but the model to one file. It holds patients' rows, so only you can read it."""
@@ -221,25 +245,27 @@ class RecoursePlanner:
         """
         engine = load_engine(path, model)
         planner = cls(model, engine.options.target, n_jobs=n_jobs)
-        planner.options, planner._fitted_engine = engine.options, engine
-        planner.problem()
-        return planner
+        planner.options = engine.options
+        return planner._adopt(engine)
 
     def to_networkx(self, method: Graph | None = None) -> nx.Graph:
-        """The weighted graph. Nodes are positions of training rows; of equal rows, the first."""
-        network = self._engine.fitted.network
-        return to_networkx(network, (method or Graph()).edge_weights(network))
+        """The weighted graph. Nodes are positions of training rows; of equal rows, just one."""
+        graph, chosen = self._engine.fitted.graph, method or Graph()
+        return to_networkx(graph, graph.edges.weights(chosen.weights, chosen.epsilon))
 
-    def problem(
-        self, constraints: Constraints | None = None, threshold: float | None = None
-    ) -> Problem:
-        """The search's view of this planner, for the plots and the tests. It is not public."""
-        engine, options = self._engine, self.options
-        own = read_constraints(constraints) or options.constraints or Constraints()
-        goal = read_goal(
-            self.model, options.target, options.threshold if threshold is None else threshold
+    def reference_rows(self, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+        """For plots: the graph's rows, encoded like `plan.values`, and which meet the plan's goal."""
+        fitted, goal = (
+            self._engine.fitted,
+            self._engine.goal_at(plan.settings.threshold if plan.settings else None),
         )
-        return engine.problem(with_learned(own, engine.fitted.learned), goal)
+        if [(c.name, c.levels) for c in fitted.schema.columns] != [
+            (c.name, c.levels) for c in plan.schema.columns
+        ]:
+            raise ValueError(
+                "The plan has other columns than this planner; pass the one that made it."
+            )
+        return fitted.graph.values.copy(), goal.met(fitted.graph.scores)
 
     @property
     def _engine(self) -> Engine:
@@ -247,24 +273,34 @@ class RecoursePlanner:
             raise ValueError("This planner is not fitted yet; call fit(X) first.")
         return self._fitted_engine
 
-    def _request(
-        self,
-        n_plans: int,
-        method: str | Method,
-        refine: bool,
-        constraints: Constraints | None,
-        threshold: float | None,
-    ) -> tuple[Request, Settings]:
-        chosen, count = read_method(method), whole_number(n_plans, "n_plans", 1, MOST_PLANS)
-        problem = self.problem(constraints, threshold)
-        settings = self._settings(problem, chosen.name, asdict(chosen), count, bool(refine))
-        return Request(chosen, count, bool(refine)), settings
+    @property
+    def _context(self) -> Context:
+        return self._engine.context(self._engine.goal)
 
-    def _settings(
-        self, problem: Problem, method: str, details: dict[str, Any], n_plans: int, refine: bool
-    ) -> Settings:
-        goal: Goal = problem.goal
+    def _compiled(self, constraints: Constraints | None = None) -> CompiledRules:
+        return self._engine.compiled(self._engine.in_force(read_constraints(constraints)))
+
+    def _adopt(self, engine: Engine) -> Self:
+        """Read the trees now, and check the rules, rather than in the first call."""
+        self._fitted_engine = engine
+        engine.context(engine.goal)
+        self._compiled()
+        return self
+
+    def _settings(self, request: Request, rules: Constraints, threshold: float | None) -> Settings:
+        goal, (method, n_plans, refine), options = (
+            self._engine.goal_at(threshold),
+            request,
+            self.options,
+        )
         return Settings(
-            str(goal), *goal, problem.space.constraints, method, details, n_plans, refine,
-            problem.seed, self._engine.fitted.time_unit, __version__,
+            str(goal), *goal, rules, method.name, asdict(method), n_plans, refine,
+            options.random_state, self._engine.fitted.time_unit, __version__,
+            options.change_price, options.density_floor,
         )  # fmt: skip
+
+
+def _request(method: str | Method, n_plans: int, refine: bool) -> Request:
+    return Request(
+        read_method(method), whole_number(n_plans, "n_plans", 1, MOST_PLANS), bool(refine)
+    )

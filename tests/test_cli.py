@@ -16,7 +16,6 @@ from recourse_graph.cli.demo import RULES
 from recourse_graph.cli.files import read_table
 from recourse_graph.cli.models import held_out_quality, train_model
 from recourse_graph.datasets.records import DATA_VARIABLE
-from recourse_graph.model.tree_walk import TreeOracle
 
 ROOT = Path(__file__).parents[1]
 FILES = "plan --train train.csv --people people.csv"
@@ -211,7 +210,7 @@ def test_search_can_read_the_default_model(train):
     X.loc[::9, "Ward"] = np.nan
     model = train_model(X, train["ok"], ["Code"])
     planner = RecoursePlanner(model, 1, constraints=Constraints(), categorical=["Code"]).fit(X)
-    assert isinstance(planner.problem().oracle, TreeOracle)
+    assert not planner._context.predictor.calls_model
 
 
 def test_quality_is_not_flattered_by_rows_of_one_stay():

@@ -9,7 +9,8 @@ from scipy.stats import spearmanr
 from sklearn.neighbors import KernelDensity, NearestNeighbors
 
 from recourse_graph import RecoursePlanner
-from recourse_graph.graph.density import density_at, embed
+from recourse_graph.graph.density import density_at_rows
+from recourse_graph.graph.embedding import embed
 from recourse_graph.methods import Graph
 
 
@@ -29,7 +30,7 @@ def standardised(table):
 
 def reference_density(planner, table, points):
     """scikit-learn's log density, as a sum of unnormalised kernels."""
-    width = planner.problem().cloud.bandwidth
+    width = planner._context.graph.support.points.bandwidth
     exact = KernelDensity(bandwidth=width, leaf_size=len(table)).fit(standardised(table))
     constant = np.log(len(table)) + table.shape[1] / 2 * np.log(2 * np.pi * width**2)
     return exact.score_samples(points) + constant
@@ -45,11 +46,12 @@ def edge_densities(planner, table):
 def test_density_matches_scikit_learn_near_the_data_and_far_from_it():
     table = blob(700)
     planner, queries = planner_for(table), blob(200, seed=1) * 3
-    cloud = planner.problem().cloud
-    points = embed(cloud, queries.to_numpy())
+    support = planner._context.graph.support
+    points = embed(support.embedding, queries.to_numpy().copy(order="C"))
     expected = reference_density(planner, table, points)
     assert expected.min() < -100
-    np.testing.assert_allclose(density_at(cloud, points), expected, rtol=1e-4, atol=1e-3)
+    found = density_at_rows(support.points, points, np.full(len(points), -1))
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-3)
 
 
 def test_edge_density_is_exact_on_a_small_table():
@@ -108,7 +110,7 @@ def test_duplicates_change_neither_density_nor_plans(grid_planner):
     table = pd.concat([grid()] * 30, ignore_index=True)
     repeated = fit(table)
     assert set(repeated.to_networkx()) == set(range(len(grid())))
-    once, often = (p.problem().network.density for p in (grid_planner, repeated))
+    once, often = (p._context.graph for p in (grid_planner, repeated))
     np.testing.assert_allclose(often.quantiles, once.quantiles, atol=1e-4)
     assert all_states(repeated.plan(PATIENT)) == all_states(grid_planner.plan(PATIENT))
 
@@ -121,7 +123,10 @@ def stays_of_near_twins():
 def test_calibration_and_edges_leave_out_a_rows_own_stay():
     table, stays = stays_of_near_twins()
     grouped = planner_for(table, stays, learn_rules=False)
-    assert grouped.problem().cloud.bandwidth > 20 * planner_for(table).problem().cloud.bandwidth
+    assert (
+        grouped._context.graph.support.points.bandwidth
+        > 20 * planner_for(table)._context.graph.support.points.bandwidth
+    )
     assert all(stays[a] != stays[b] for a, b in grouped.to_networkx().edges)
 
 

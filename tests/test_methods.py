@@ -14,11 +14,11 @@ from sklearn.svm import SVC
 
 from recourse_graph import Constraints, Prerequisite, RecoursePlanner
 from recourse_graph.datasets import ICU_FEATURES, make_icu
-from recourse_graph.graph.support import step_density
+from recourse_graph.graph.support import lowest_density
 from recourse_graph.methods import Dice, GrowingSpheres, LocalFace
+from recourse_graph.methods.generator import snap
 from recourse_graph.methods.growing_spheres import sample_layer
-from recourse_graph.methods.local_graph import PERSON, best_route, grow_graph
-from recourse_graph.methods.snapping import snap
+from recourse_graph.methods.local_face import PATIENT, best_route, grow_graph
 
 published = pytest.mark.parametrize("name", ["dice", "growing_spheres", "local_face"])
 generators = pytest.mark.parametrize("name", ["dice", "growing_spheres"])
@@ -29,9 +29,9 @@ def fit(score, X, low, **rules):
     return RecoursePlanner(score, (low, None), constraints=Constraints(**rules)).fit(X)
 
 
-def one_task(planner, values):
-    problem = planner.problem()
-    return problem, problem.tasks(np.array([values], dtype=float), np.array([-1]))
+def one_search(planner, values):
+    context, start = planner._context, np.array([values], dtype=float)
+    return context, context.searches(start, np.array([-1]), [planner._compiled()])
 
 
 @pytest.fixture(scope="module")
@@ -214,37 +214,42 @@ def test_gamma_trades_distance_for_fewer_changes():
 
 
 def test_snapping_takes_the_nearest_accepted_nodes_and_never_one_twice(blob):
-    problem, tasks = one_task(fit(lambda t: t["a"], blob, 1), [0, 0])
-    end, values = np.array([1.0, 0.3]), problem.network.values
-    distances = np.linalg.norm((values - end) / problem.schema.spread, axis=1)
+    context, searches = one_search(fit(lambda t: t["a"], blob, 1), [0, 0])
+    end, values = np.array([1.0, 0.3]), context.graph.values
+    distances = np.linalg.norm((values - end) / context.schema.spread, axis=1)
     expected = np.argsort(np.where(values[:, 0] >= 1, distances, np.inf))[:3]
-    proposals = snap(problem, tasks, np.tile(end, (1, 3, 1)))[0]
+    proposals = snap(context, searches, np.tile(end, (1, 3, 1)))[0]
     assert {proposal.route[-1] for proposal in proposals} == set(expected)
 
 
 def test_local_face_needs_no_global_edges(blob):
-    problem, tasks = one_task(fit(lambda t: t["a"], blob, 1), [-1, 0])
-    problem = replace(problem, network=replace(problem.network, edges=None))
-    end, route, accepted = LocalFace().propose(problem, tasks, 1, False)[0][0]
+    context, searches = one_search(fit(lambda t: t["a"], blob, 1), [-1, 0])
+    context = replace(context, graph=context.graph._replace(edges=None))
+    end, route, accepted = LocalFace().propose(context, searches, 1, False)[0][0]
     assert accepted and end[0] >= 1 and len(route) > 1
 
 
 def test_local_edges_hold_density_and_weigh_at_least_their_length(ring):
-    problem, tasks = one_task(ring, [-0.55, -0.83])
-    trail = LocalFace().explore(problem, tasks, 1)[0][0].route
-    graph, floor = grow_graph(problem, tasks, 0, [trail], 24), tasks.floors[0]
-    states = np.vstack([problem.network.values, tasks.starts])
+    context, searches = one_search(ring, [-0.55, -0.83])
+    trail = LocalFace().explore(context, searches, 1)[0][0].route
+    graph, floor = grow_graph(context, searches, 0, [trail], 24), searches.floors[0, 0]
+    states = np.vstack([context.graph.values, searches.starts])
     factors = []
     for a, b, weight in graph.edges(data="weight"):
-        assert step_density(problem.cloud, states[a], states[b], -1, -1e9, 1e9) >= floor - 1
-        factors.append(weight / np.linalg.norm(problem.schema.gaps(states[a], states[b])))
+        assert (
+            lowest_density(context.graph.support, states[a], states[b], -1, -1e9, 1e9, 48)
+            >= floor - 1
+        )
+        factors.append(weight / np.linalg.norm(context.schema.gaps(states[a], states[b])))
     assert 0.99 < min(factors) < 1.5 < max(factors) < 3.01
-    assert nx.has_path(graph, PERSON, trail[-1])
+    assert nx.has_path(graph, PATIENT, trail[-1])
 
 
 def test_the_final_search_prefers_light_edges_to_few():
     graph = nx.Graph()
-    graph.add_weighted_edges_from([(PERSON, 9, 5), (PERSON, 1, 1), (1, 2, 1), (2, 9, 1), (7, 8, 1)])
+    graph.add_weighted_edges_from(
+        [(PATIENT, 9, 5), (PATIENT, 1, 1), (1, 2, 1), (2, 9, 1), (7, 8, 1)]
+    )
     assert best_route(graph, [9]) == [1, 2, 9]
     assert best_route(graph, [7, 8]) == [7, 8]
 

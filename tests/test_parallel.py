@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from recourse_graph import Constraints, RecoursePlanner
 from recourse_graph.datasets import ICU_FEATURES, make_icu
-from recourse_graph.pipeline import spreading
+from recourse_graph.planning import parallel
 
 STAYS = make_icu(n_stays=40)
 X = STAYS[[name for name in ICU_FEATURES if name != "Gender"]]
@@ -21,7 +21,7 @@ PATIENTS = X[::9].assign(MAP=lambda table: table["MAP"].mask(table.index == 18, 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(spreading, "MOST_IN_CHUNK", 8)
+    monkeypatch.setattr(parallel, "MOST_IN_CHUNK", 8)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def alone(planner, **arguments):
 @pytest.mark.parametrize("count", [0, 1, 3, 8, 100, 1001])
 @pytest.mark.parametrize("workers", [1, 2, 7])
 def test_chunks_cover_the_cohort_with_one_for_each_worker(count, workers):
-    spans = spreading._spans(count, 12, workers)
+    spans = parallel._spans(count, 12, workers)
     assert [row for span in spans for row in range(*span)] == list(range(count))
     assert len(spans) >= min(count, workers)
     assert all(0 < end - begin <= 8 for begin, end in spans)
@@ -111,16 +111,16 @@ def test_a_process_unpacks_the_planner_once_even_over_several_calls(forest, tmp_
 
 
 def test_a_worker_keeps_its_trees_and_few_engines(forest, monkeypatch):
-    monkeypatch.setattr(spreading, "_opened", {})
+    monkeypatch.setattr(parallel, "_opened", {})
     planner = fit(forest)
     settings = planner.plan(X.iloc[0]).settings
-    first, again = (spreading.Parcel.of(planner._engine).open(settings) for _ in range(2))
-    assert first is again and first.trees is not None
-    assert first.fitted.network.values.flags.writeable  # read-only arrays would compile anew
+    first, again = (parallel.Parcel.of(planner._engine).open(settings) for _ in range(2))
+    assert first is again and first.forest is not None
+    assert first.fitted.graph.values.flags.writeable  # read-only arrays would compile anew
     for seed in (1, 2):
         other = RecoursePlanner(forest, target=1, constraints=Constraints(), random_state=seed)
-        assert spreading.Parcel.of(other.fit(X)._engine).open(settings) is not first
-    assert len(spreading._opened) == spreading.ENGINES_PER_WORKER
+        assert parallel.Parcel.of(other.fit(X)._engine).open(settings) is not first
+    assert len(parallel._opened) == parallel.ENGINES_PER_WORKER
 
 
 @pytest.mark.slow
@@ -137,10 +137,10 @@ def test_workers_that_keep_dying_end_in_an_error(forest, monkeypatch):
         attempts.append(1)
         raise BrokenExecutor
 
-    monkeypatch.setattr(spreading, "_run", broken)
+    monkeypatch.setattr(parallel, "_run", broken)
     with pytest.raises(BrokenExecutor):
         fit(forest, n_jobs=2).plan_many(PATIENTS)
-    assert len(attempts) == spreading.ATTEMPTS
+    assert len(attempts) == parallel.ATTEMPTS
 
 
 @pytest.fixture(scope="module")

@@ -15,9 +15,11 @@ from sklearn.preprocessing import StandardScaler
 
 from recourse_graph import Constraints, RecoursePlanner
 from recourse_graph.datasets import make_icu
-from recourse_graph.rules.space import LEVER_COST
-from recourse_graph.search.knapsack import BUCKETS, cheapest_mix
-from recourse_graph.search.paths import path_to, shortest_paths
+from recourse_graph.methods.generator import legal_spans
+from recourse_graph.model.trees.walk import forest_scores
+from recourse_graph.search.endpoint import BUCKETS, Options, cheapest_mix
+from recourse_graph.search.first_pass import shortest_paths
+from recourse_graph.tuning import CHANGE_PRICE
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -27,7 +29,7 @@ def test_shortest_paths_match_networkx(seed):
     nx.set_edge_attributes(graph, {edge: rng.integers(1, 9) / 2 for edge in graph.edges}, "weight")
     csr, stays = nx.to_scipy_sparse_array(graph), rng.integers(0, 9, 300).astype(np.int32)
     stays[:2] = 0
-    nodes, costs, parents = shortest_paths(
+    nodes, costs, _ = paths = shortest_paths(
         csr.indptr.astype(np.int64), csr.indices.astype(np.int32), csr.data,
         np.array([0, 1], np.int32), np.array([0.0, 1.5]), stays, 8, np.zeros(300, bool), 1, 0,
     )  # fmt: skip
@@ -37,7 +39,7 @@ def test_shortest_paths_match_networkx(seed):
     assert dict(zip(nodes.tolist(), costs, strict=True)) | {"start": 0} == expected
     assert (np.diff(costs) >= 0).all()
     for place, cost in enumerate(costs):
-        assert nx.path_weight(graph, ["start", *path_to(nodes, parents, place)], "weight") == cost
+        assert nx.path_weight(graph, ["start", *paths.route(place)], "weight") == cost
 
 
 def horseshoe(noise_columns=0):
@@ -104,7 +106,7 @@ def test_the_cheapest_mix_is_as_good_as_brute_force_within_its_buckets(seed):
     costs[:, 1:], gains[:, 1:] = rng.uniform(0.2, 1, (2, 5, 3)).cumsum(axis=2)
     need, choice = 3.0, np.empty(5, np.int64)
     options = np.column_stack([np.zeros(20), costs.ravel(), gains.ravel() - need])
-    assert cheapest_mix(options, np.arange(0, 21, 4), -need, np.inf, -1, choice) >= 0
+    assert cheapest_mix(Options(options, np.arange(0, 21, 4)), -need, np.inf, -1, choice) >= 0
     mixes = np.array(list(product(range(4), repeat=5))) + np.arange(0, 20, 4)
     ample = gains.ravel()[mixes].sum(axis=1) >= need * (1 + 5 / BUCKETS)
     assert gains.ravel()[choice].sum() >= need
@@ -125,14 +127,14 @@ def test_plans_are_near_the_optimum_and_hold_no_needless_change(small_world, as_
     table, model, people = small_world
     scorer = model.predict_proba if as_function else model
     planner = RecoursePlanner(scorer, 1, threshold=0.8, constraints=FREE).fit(table)
-    assert planner.problem().oracle.exact != as_function
+    assert planner._context.predictor.calls_model == as_function
     every = pd.DataFrame(product(range(8), repeat=4), columns=table.columns)
     accepted = every[model.predict_proba(every)[:, 1] >= 0.8].to_numpy()
     ratios, needless = [], 0
     for start, recourse in zip(people.to_numpy(), planner.plan_many(people), strict=True):
         end = recourse.plans[0].states.to_numpy()[-1]
         gaps = np.abs(np.vstack([end, accepted]) - start) / table.std(ddof=0).to_numpy()
-        costs = (gaps + LEVER_COST * (gaps > 0)).sum(axis=1)
+        costs = (gaps + CHANGE_PRICE * (gaps > 0)).sum(axis=1)
         ratios.append(costs[0] / costs.min())
         undone = np.where(np.eye(4, dtype=bool), start, end)[end != start]
         needless += (undone[:, None] == accepted).all(axis=2).any()
@@ -140,26 +142,34 @@ def test_plans_are_near_the_optimum_and_hold_no_needless_change(small_world, as_
     assert needless == 0
 
 
-def test_a_sweep_of_the_trees_agrees_with_the_model(small_world):
-    table, model, people = small_world
-    problem = RecoursePlanner(model, 1, threshold=0.8, constraints=FREE).fit(table).problem()
-    lattice, starts = problem.space.lattice, people.to_numpy(float)[:10].copy()
-    states = table.to_numpy(float)[-10:] + np.array([0.25, 0, 0, 0])
-    spans = np.tile(np.column_stack([lattice.offsets[:-1], lattice.offsets[1:]]), (10, 1, 1))
-    sweep = problem.oracle.sweep(np.ascontiguousarray(states), starts, spans)
+@pytest.mark.parametrize("kind", [RandomForestClassifier, HistGradientBoostingClassifier])
+def test_a_sweep_of_the_trees_agrees_with_the_model_under_each_patients_rules(kind):
+    """The rules add values between the table's own, and take others away."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(1500, 3)).round(3), columns=list("abc"))
+    model = kind(random_state=0).fit(table, table.eval("a + b * c") + rng.normal(size=1500) > 0)
+    planner = RecoursePlanner(model, 1, constraints=FREE).fit(table)
+    edges = [{"a": (low, low + 0.004)} for low in np.arange(-1, 1, 0.05).round(3)]
+    rules = [FREE, Constraints(forbidden=edges), Constraints(["b"], bounds={"c": (-0.51, 0.73)})]
+    context, starts, states = planner._context, *np.split(table.to_numpy()[:12].copy(order="C"), 2)
+    searches = context.searches(starts, np.full(6, -1), [*map(planner._compiled, rules)] * 2)
+    spans = legal_spans(searches)
+    sweep = context.sweep(searches, np.arange(6), states, spans)
 
-    def check(margins, j, values):
-        rows = states.copy()
+    def check(margins, i, j, values):
+        rows = np.tile(states[i], (len(values), 1))
         rows[:, j] = values
         scores = model.predict_proba(pd.DataFrame(rows, columns=table.columns))[:, 1]
-        np.testing.assert_allclose(problem.oracle.scores(rows), scores, atol=1e-12)
-        np.testing.assert_allclose(margins, problem.oracle.margins(rows), atol=1e-5)
+        np.testing.assert_allclose(
+            forest_scores(context.predictor.forest, rows), scores, atol=1e-12
+        )
+        np.testing.assert_allclose(margins, context.predictor.margins(rows), atol=1e-5)
 
-    check(sweep.own, 0, states[:, 0])
-    for j in range(4):
-        check(sweep.home[:, j], j, starts[:, j])
-        for slot in range(*spans[0, j]):
-            check(sweep.levels[:, slot], j, lattice.levels[slot])
+    for i, j in product(range(6), range(3)):
+        check([sweep.own[i], sweep.undone[i, j]], i, j, [states[i, j], starts[i, j]])
+        if len(tried := np.arange(*spans[i, j])):
+            check(sweep.changed[i, tried], i, j, searches.rules.grid[i % 3, tried])
+    assert len({tuple(sizes) for sizes in np.diff(spans)[..., 0]}) == 3
 
 
 def test_the_model_has_the_last_word_over_its_trees(small_world, monkeypatch):

@@ -37,7 +37,7 @@ def planner():
 def history_of(cells, groups, times):
     values = np.array(cells, dtype=float)[:, None]
     stays = read_stays(groups, times, len(values))
-    return build_history(values, stays, np.ones(1), np.random.default_rng(0))
+    return build_history(values, stays, np.ones(1), 0)
 
 
 def observed_moves(cells, groups, times):
@@ -343,7 +343,7 @@ def test_evidence_equals_a_brute_force_count(timed, own_stay):
     scorer = RecoursePlanner(lambda t: readiness(t.fillna({"Lactate": 2})), target=1)
     shuffled = table.sample(frac=1, random_state=0)
     planner = scorer.fit(shuffled[FEATURES], shuffled["stay"], shuffled["hour"] if timed else None)
-    schema = planner.problem().schema
+    schema = planner._context.schema
     # No move here is a multiple of 4 units, so none ends exactly on the three-quarter mark.
     states = [{"Age": 60, "Gender": "male", "GCS": 6, "MechVent": 1, "MAP": 60, "Lactate": 4.0}]
     for change in ({"MAP": 75}, {"Lactate": 1.9, "GCS": 13}, {"MechVent": 0}, {"GCS": 15}):

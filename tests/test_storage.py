@@ -75,7 +75,7 @@ def test_saving_a_loaded_planner_gives_the_same_bytes(path):
 
 
 def test_loading_builds_no_graph(path, monkeypatch):
-    monkeypatch.setattr("recourse_graph.pipeline.fitting.build_network", None)
+    monkeypatch.setattr("recourse_graph.planning.fit.build_graph", None)
     assert RecoursePlanner.load(path, model).plan(PATIENTS[FEATURES].iloc[0]).status == "found"
 
 
@@ -140,7 +140,7 @@ def test_other_tables_and_models_round_trip(case, tmp_path):
     planner.save(tmp_path / "p")
     loaded = RecoursePlanner.load(tmp_path / "p", scorer)
     assert_same_plans(planner, loaded, table[:5])
-    assert loaded.problem().schema.fields == planner.problem().schema.fields
+    assert loaded._context.schema.fields == planner._context.schema.fields
 
 
 def test_the_file_is_at_exactly_the_path_and_private(planner, tmp_path):
@@ -215,8 +215,8 @@ def test_a_flipped_byte_is_refused_or_harmless(path):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, "planner.json", lambda document: document | {"format_version": 2})
-    with pytest.raises(ValueError, match=r"newer format version 2.*Upgrade"):
+    rewrite(path, "planner.json", lambda document: document | {"format_version": 3})
+    with pytest.raises(ValueError, match=r"newer format version 3.*Upgrade"):
         RecoursePlanner.load(path, model)
 
 
@@ -226,15 +226,17 @@ def test_a_newer_format_is_refused(path):
         ("edges/heads", lambda heads: heads + 1),
         ("edges/heads", lambda heads: heads - 1),
         ("edges/heads", lambda heads: heads.astype(float)),
-        ("edges/indptr", lambda offsets: offsets[::-1]),
+        ("edges/offsets", lambda offsets: offsets[::-1]),
         ("edges/lengths", lambda lengths: -lengths),
-        ("history/moves", lambda rows: rows + 100),
+        ("history/stays", lambda stays: stays + 100),
         ("history/runs", lambda runs: runs[:-1]),
-        ("cloud/jumps", lambda jumps: jumps + 50),
-        ("cloud/blocks", lambda blocks: blocks * np.nan),
-        ("network/values", lambda values: values + 2),
-        ("network/scores", lambda scores: scores.astype(object)),
-        ("knots/2", lambda knots: knots[::-1]),
+        ("density/leaps", lambda jumps: jumps + 50),
+        ("density/quantiles", lambda levels: levels * np.nan),
+        ("density/pairs", lambda pairs: pairs + 50),
+        ("density/columns", lambda columns: columns - 1),
+        ("nodes/values", lambda values: values + 2),
+        ("nodes/scores", lambda scores: scores.astype(object)),
+        ("grid/values", lambda values: values[::-1]),
     ],
 )
 def test_arrays_that_do_not_fit_together_are_refused(path, member, change):
@@ -243,9 +245,9 @@ def test_arrays_that_do_not_fit_together_are_refused(path, member, change):
         RecoursePlanner.load(path, model)
 
 
-def test_every_array_of_the_graph_has_its_shape_checked(planner, path):
+def test_every_array_has_its_shape_checked(planner, path):
     with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if "/network/" in name]
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
     assert len(names) > 20
     for name in names:
         planner.save(path)

@@ -35,7 +35,8 @@ from sklearn.preprocessing import (
 )
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from recourse_graph.model.trees import read_trees
+from recourse_graph.model.trees.readers import Unreadable
+from recourse_graph.model.trees.translate import read_trees
 
 NUMBERS = ["lactate", "pressure", "dose"]
 WARDS = np.array(["f", "b", "g", "a", "e", "c", "d"], dtype=object)
@@ -297,11 +298,13 @@ UNSUPPORTED = {
 
 
 @pytest.mark.parametrize("make", UNSUPPORTED.values(), ids=UNSUPPORTED)
-def test_unsupported_models_give_none(make):
-    assert read(fit(make(), as_array), as_array) is None
+def test_unsupported_models_are_refused(make):
+    with pytest.raises(Unreadable):
+        read(fit(make(), as_array), as_array)
 
 
 @pytest.mark.parametrize("name", ["histogram", "xgboost", "lightgbm"])
-def test_boosting_over_three_classes_gives_none(name):
+def test_boosting_over_three_classes_is_refused(name):
     model = CLASSIFIERS[name]().fit(as_array(ROWS), np.digitize(RISK, [-1, 1]))
-    assert read(model, as_array) is None
+    with pytest.raises(Unreadable):
+        read(model, as_array)

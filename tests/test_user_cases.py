@@ -287,7 +287,7 @@ def test_a_large_table_is_scored_once_and_never_paired_up():
     tracemalloc.stop()
     assert peak < 1e9
     assert sum(map(len, model.calls)) == len(values)
-    network = planner.problem().network
+    graph = planner._context.graph
     statuses = {recourse.status for recourse in planner.plan_many(values[:10])}
     assert statuses == {"found", "already_met"}
-    assert planner.problem().network is network
+    assert planner._context.graph is graph

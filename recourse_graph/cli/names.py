@@ -53,6 +53,8 @@ def renamed(rules: Constraints, find: Callable[[Any], str]) -> dict[str, Any]:
             data[kind] = [keys(state) for state in entries]
         elif kind == "relations":
             data[kind] = [(find(left), sign, find(right)) for left, sign, right in entries]
+        elif kind == "linked":
+            data[kind] = [[find(name) for name in pair] for pair in entries]
         elif kind == "prerequisites":
             data[kind] = [
                 p | {"column": find(p["column"]), "needs": keys(p["needs"])} for p in entries

@@ -11,8 +11,8 @@ from recourse_graph.cli.tables import Training, read_people, read_training
 from recourse_graph.graph.stays import read_stays
 from recourse_graph.messages import whole_number
 from recourse_graph.methods import read_method
-from recourse_graph.pipeline.options import MOST_PLANS
 from recourse_graph.planner import RecoursePlanner
+from recourse_graph.planning.options import MOST_PLANS
 from recourse_graph.results.cohort import Cohort
 from recourse_graph.results.wording import counted
 from recourse_graph.rules.constraints import Constraints

@@ -1,136 +1,165 @@
-"""Building the cloud, and calibrating what counts as dense."""
+"""Scans of the embedded training rows: a point's nearest rows, and its kernel density.
+
+The kernels compute in float32 with fast maths, so every input is finite.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from recourse_graph.graph.cloud import (
-    BLOCK,
-    FAR,
-    NO_STAY,
-    PADDING,
-    Cloud,
-    log_densities,
-    nearest_rows,
-)
-from recourse_graph.graph.support import embed_rows
-from recourse_graph.jit import run_split
-from recourse_graph.table.schema import Schema
+from recourse_graph.graph.embedding import Embedding
+from recourse_graph.jit import finite_kernel, run_split
 
-FLOOR_SHARE = 0.02  # of real rows lie below the density floor
-NOISE = 0.3  # of a log density that about ten rows carry; the floor allows for it
-ATOM_SHARE = 0.02  # a value this common is a setting, and the gap beside it is leapt, not crossed
-WIDE_GAP = 0.2  # standard deviations
-NEAR_ENOUGH = 0.4  # standard deviations from a row; such a place is sparse at worst, never a void
+BLOCK = 128  # rows scanned at a time
+TILE = 16  # points that share a block while it is in cache
+FAR = np.float32(1e30)
 ENDLESS = 1e20
+NO_STAY, PADDING = -1, -2
+ONE = np.float32(1)
+ROWS_IN_KERNEL = 10  # of other stays, which carry the density at a typical row
 
 
-@dataclass(frozen=True)
-class Density:
-    cloud: Cloud
-    quantiles: np.ndarray  # of real rows' log density, each row's own stay left out
+class Points(NamedTuple):
+    """Embedded rows in random order, laid out for scanning."""
 
-    @cached_property
-    def floor(self) -> float:
-        return float(np.quantile(self.quantiles, FLOOR_SHARE)) - NOISE
-
-    @property
-    def last_floor(self) -> float:
-        """The floor for people who have no way above the usual one; a real void lies below it."""
-        rare = float(lowered(np.quantile(self.quantiles, FLOOR_SHARE / 2), 1.0))
-        return min(rare, -0.5 * (NEAR_ENOUGH / self.cloud.bandwidth) ** 2)
-
-    def rank(self, log_density: np.ndarray) -> np.ndarray:
-        """The share of real rows that lie in emptier places."""
-        return np.interp(log_density, self.quantiles, np.linspace(0, 1, len(self.quantiles)))
+    blocks: np.ndarray  # [blocks, columns, BLOCK]
+    stays: np.ndarray  # [blocks, BLOCK]
+    most: np.ndarray  # that a column adds to a squared distance: 1 for a category
+    bandwidth: float
 
 
-def lowered(log_density: np.ndarray, share: float) -> np.ndarray:
-    """Far from data, log density is minus a squared distance; this stretches that by `share`."""
-    return log_density - share * (4 + np.maximum(-log_density, 0))
-
-
-def empty_cloud(schema: Schema, values: np.ndarray) -> Cloud:
-    """The embedding alone: standard deviations from the median, and 1 between two levels."""
-    cloud = Cloud(
-        blocks=np.empty((0, len(schema.columns), BLOCK), np.float32),
-        stays=np.empty((0, BLOCK), np.int32),
-        cap=np.where(schema.is_category, 1, FAR).astype(np.float32),
-        centre=np.array([column.centre for column in schema.columns]),
-        spread=schema.spread,
-        jumps=np.empty((0, 3)),
-        bandwidth=1.0,
-    )
-    jumps = []
-    for j in np.flatnonzero(~schema.is_category):
-        distinct, counts = np.unique(values[~np.isnan(values[:, j]), j], return_counts=True)
-        spots = (distinct - cloud.centre[j]) / cloud.spread[j]
-        atom = (counts >= max(ATOM_SHARE * counts.sum(), 3)) | (len(distinct) == 2)
-        leapt = np.flatnonzero((atom[:-1] | atom[1:]) & (np.diff(spots) > WIDE_GAP))
-        jumps += [(j, spots[i], spots[i + 1]) for i in leapt]
-    return cloud._replace(jumps=np.array(jumps, dtype=np.float64).reshape(-1, 3))
-
-
-def embed(cloud: Cloud, values: np.ndarray) -> np.ndarray:
-    points = np.empty(values.shape, np.float32)
-    embed_rows(cloud, np.require(values, np.float64, ["C", "W"]), points)
-    return points
-
-
-def filled(cloud: Cloud, points: np.ndarray, stays: np.ndarray) -> Cloud:
-    """The cloud holding these points."""
+def lay_out(
+    embedding: Embedding, points: np.ndarray, stays: np.ndarray, bandwidth: float = 1.0
+) -> Points:
     spare = -len(points) % BLOCK
     blocks = np.pad(points, ((0, spare), (0, 0))).reshape(-1, BLOCK, points.shape[1])
     padded = np.pad(stays.astype(np.int32), (0, spare), constant_values=PADDING)
-    return cloud._replace(blocks=blocks.transpose(0, 2, 1).copy(), stays=padded.reshape(-1, BLOCK))
+    most = np.where(embedding.is_category[embedding.columns], ONE, FAR)
+    return Points(blocks.transpose(0, 2, 1).copy(), padded.reshape(-1, BLOCK), most, bandwidth)
 
 
-def _per_point(stays: np.ndarray | None, count: int) -> np.ndarray:
-    return np.full(count, NO_STAY) if stays is None else stays.astype(np.int64)
+@finite_kernel
+def bell(x: np.float32) -> np.float32:
+    """exp(-x) for x >= 0 to about five digits, in a form that vectorises."""
+    t = min(x, np.float32(80)) * np.float32(-1 / 128)
+    y = np.float32(1 / 120) + t * np.float32(1 / 720)
+    y = np.float32(1 / 2) + t * (np.float32(1 / 6) + t * (np.float32(1 / 24) + t * y))
+    y = ONE + t * (ONE + t * y)
+    for _ in range(7):
+        y *= y
+    return y
 
 
-def nearest(
-    cloud: Cloud, points: np.ndarray, k: int, stays: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's k nearest rows outside its stay, and their distances; -1 where rows run out."""
-    found = np.full((len(points), k), -1, np.int32)
-    squares = np.full((len(points), k), FAR, np.float32)
-    arguments = cloud, points, _per_point(stays, len(points)), found, squares
-    run_split(nearest_rows, len(points), *arguments)
-    return found, np.sqrt(squares, dtype=np.float64)
+@finite_kernel
+def _scan_block(points: Points, block: int, point: np.ndarray, stay: int, out: np.ndarray) -> float:
+    """Write squared distances to a block's rows, other than the stay's own; return the least."""
+    rows, stays = points.blocks[block], points.stays[block]
+    own = np.int32(stay if stay >= 0 else PADDING)
+    for r in range(BLOCK):
+        out[r] = FAR if (stays[r] == own) | (stays[r] == np.int32(PADDING)) else np.float32(0)
+    for j in range(len(point)):
+        value, most = point[j], points.most[j]
+        for r in range(BLOCK):
+            gap = rows[j, r] - value
+            out[r] += min(gap * gap, most)
+    # Floats that are not negative sort as their bits do, and integer minima vectorise.
+    bits = out.view(np.int32)
+    least = bits[0]
+    for r in range(BLOCK):
+        least = min(least, bits[r])
+    bits[BLOCK] = least
+    return out[BLOCK]
 
 
-def density_at(
-    cloud: Cloud,
-    points: np.ndarray,
-    stays: np.ndarray | None = None,
-    *,
-    enough: float = ENDLESS,
-    n_blocks: int | None = None,
-    skip_twin: bool = False,
+@finite_kernel
+def log_density(
+    points: Points, point: np.ndarray, stay: int, enough: float, twin_square: float
+) -> float:
+    """The log of the sum of Gaussian kernels at a point, without the stay's own rows.
+
+    A row at a squared distance below `twin_square` is the point itself, and is left out too. The
+    scan stops once the result reaches `enough`, which in dense data takes a block or two.
+    """
+    squares = np.empty(BLOCK + 1, np.float32)
+    rate = np.float32(0.5 / points.bandwidth**2)
+    closest, total, wanted = np.float32(1e20), 0.0, ENDLESS  # kernels are relative to the closest
+    for block in range(len(points.blocks)):
+        least = _scan_block(points, block, point, stay, squares)
+        if least < twin_square:
+            least = FAR
+            for r in range(BLOCK):
+                squares[r] = FAR if squares[r] < twin_square else squares[r]
+                least = min(least, squares[r])
+        if (least - closest) * rate > 16:
+            continue
+        if least < closest:
+            total *= np.exp(max((least - closest) * rate, -700.0))
+            closest, wanted = least, np.exp(max(min(enough + least * rate, 50.0), -50.0))
+        part = np.float32(0)
+        for r in range(BLOCK):
+            part += bell((squares[r] - closest) * rate)
+        total += float(part)
+        if total > wanted * (1 + 1e-5):
+            break
+    return np.log(total) - closest * rate if total else -ENDLESS
+
+
+@finite_kernel
+def _log_densities(
+    begin: int, end: int, points: Points, rows: np.ndarray, stays: np.ndarray, enough: float,
+    out: np.ndarray,
+) -> None:  # fmt: skip
+    for i in range(begin, end):
+        out[i] = log_density(points, rows[i], stays[i], enough, 1e-30)
+
+
+def density_at_rows(
+    points: Points, rows: np.ndarray, stays: np.ndarray, enough: float = ENDLESS
 ) -> np.ndarray:
-    """Log density at each point, without its stay's rows or, with `skip_twin`, its own row."""
-    out = np.empty(len(points))
-    limits = enough, len(cloud.blocks) if n_blocks is None else n_blocks, skip_twin
-    run_split(
-        log_densities, len(points), cloud, points, _per_point(stays, len(points)), *limits, out
-    )
+    """The log density at embedded rows as a new patient would see it: each row itself left out."""
+    out = np.empty(len(rows))
+    run_split(_log_densities, len(rows), points, rows, stays, enough, out)
     return out
 
 
-def calibrate(cloud: Cloud, points: np.ndarray, stays: np.ndarray | None) -> Density:
-    """Set the bandwidth and the scale of density from sample rows, as a new patient would see them.
+@finite_kernel
+def _nearest(
+    begin: int, end: int, points: Points, rows: np.ndarray, stays: np.ndarray, found: np.ndarray,
+    squares: np.ndarray,
+) -> None:  # fmt: skip
+    scanned = np.empty(BLOCK + 1, np.float32)
+    last = found.shape[1] - 1
+    for tile in range(begin, end, TILE):
+        for block in range(len(points.blocks)):
+            for i in range(tile, min(tile + TILE, end)):
+                if _scan_block(points, block, rows[i], stays[i], scanned) >= squares[i, last]:
+                    continue
+                for r in range(BLOCK):
+                    if scanned[r] < squares[i, last]:
+                        place = last
+                        while place > 0 and squares[i, place - 1] > scanned[r]:
+                            squares[i, place] = squares[i, place - 1]
+                            found[i, place] = found[i, place - 1]
+                            place -= 1
+                        squares[i, place], found[i, place] = scanned[r], block * BLOCK + r
 
-    The bandwidth is such that about ten rows of other stays carry the sum at a typical row.
-    """
-    found, distances = nearest(cloud, points, 11, stays)
+
+def nearest(
+    points: Points, rows: np.ndarray, k: int, stays: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's k nearest points outside its stay, and their distances; -1 where they run out."""
+    found = np.full((len(rows), k), -1, np.int32)
+    squares = np.full((len(rows), k), FAR, np.float32)
+    run_split(_nearest, len(rows), points, rows, stays.astype(np.int64), found, squares)
+    return found, np.sqrt(squares, dtype=np.float64)
+
+
+def choose_bandwidth(points: Points, sample: np.ndarray, stays: np.ndarray) -> float:
+    found, distances = nearest(points, sample, ROWS_IN_KERNEL + 1, stays)
     distances = np.where(found >= 0, distances, 0)
-    tenth = np.where(distances[:, 0] == 0, distances.max(axis=1), distances[:, :-1].max(axis=1))
-    varying = int((np.ptp(points, axis=0) > 0).sum())
-    bandwidth = float(np.median(tenth)) / np.sqrt(np.clip(varying, 1, 12))
-    cloud = cloud._replace(bandwidth=float(max(bandwidth, 1e-3)))
-    typical = density_at(cloud, points, stays, skip_twin=True)
-    return Density(cloud, np.quantile(typical, np.linspace(0, 1, 1001)))
+    meets_itself = distances[:, 0] == 0
+    reach = np.where(meets_itself, distances.max(axis=1), distances[:, :-1].max(axis=1))
+    varying = int((np.ptp(sample, axis=0) > 0).sum())
+    return float(max(np.median(reach) / np.sqrt(np.clip(varying, 1, 12)), 1e-3))

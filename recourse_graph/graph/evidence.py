@@ -5,12 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from recourse_graph.graph.stays import History
-from recourse_graph.jit import kernel
+from recourse_graph.jit import finite_kernel, kernel
+from recourse_graph.table.schema import differs, moved_columns
+from recourse_graph.tuning import FEWEST_STAYS
 
 NEAR = 0.5  # standard deviations, in the column that the action changes
 NEAR_OTHERS = 1.0  # root mean square, over the plan's other columns
 LIKE_SHARE = 0.75  # of the action's size
 EDGE = 1e-5  # limits include their ends, though the history is in float32
+ENDLESS = np.float32(1e30)
 
 
 @kernel
@@ -18,86 +21,76 @@ def tally_actions(
     history: History, states: np.ndarray, category: np.ndarray, own_stay: int
 ) -> np.ndarray:
     """[actions, 4]: stays, and the quartiles of how long they took. States are scaled."""
-    used = np.zeros(states.shape[1], np.bool_)
-    n_actions = 0
+    used, durations, action = moved_columns(states), np.empty(len(history.runs)), 0
+    tallies = np.full((len(states) * len(used), 4), np.nan)
+    progress, origins = (
+        np.empty(len(history.stays), np.float32),
+        np.empty(len(history.stays), np.float32),
+    )
     for step in range(1, len(states)):
-        for j in range(len(used)):
-            if abs(states[step, j] - states[step - 1, j]) > 0:
-                used[j] = True
-                n_actions += 1
-    tallies = np.full((n_actions, 4), np.nan)
-    squares = np.empty(history.values.shape[1], np.float32)
-    durations = np.empty(len(history.runs))
-    action = 0
-    for step in range(1, len(states)):
-        for j in range(len(used)):
-            before, after = states[step - 1], states[step]
-            if abs(after[j] - before[j]) > 0:
-                _nearness(history.values, before, j, after[j], used, category, squares)
-                count = _like_moves(
-                    history, j, before[j], after[j], category[j], squares, own_stay, durations
-                )
+        for j in used:
+            before, end = states[step - 1], states[step, j]
+            if differs(end, before[j]):
+                _compare_rows(history.values, before, j, end, used, category, progress, origins)
+                enough = 1 if category[j] else (LIKE_SHARE - EDGE) * abs(end - before[j])
+                count = _like_moves(history, progress, origins, enough, own_stay, durations)
                 tallies[action, 0] = count
-                if count and len(history.times):
-                    for quarter in range(1, 4):
-                        tallies[action, quarter] = _select(
-                            durations, count, (count - 1) * quarter / 4
-                        )
+                for quarter in range(1, 4 if count >= FEWEST_STAYS and len(history.times) else 0):
+                    tallies[action, quarter] = _select(durations, count, (count - 1) * quarter / 4)
                 action += 1
-    return tallies
+    return tallies[:action].copy()
 
 
 @kernel
-def _nearness(
+def _compare_rows(
     values: np.ndarray, state: np.ndarray, column: int, end: float, used: np.ndarray,
-    category: np.ndarray, out: np.ndarray,
+    category: np.ndarray, progress: np.ndarray, origins: np.ndarray,
 ) -> None:  # fmt: skip
-    """Write a figure that is at most 0 for rows near the state, and never for one with a gap."""
-    room = np.float32(EDGE)
-    for j in range(len(used)):
-        room += np.float32(NEAR_OTHERS**2 * (used[j] and j != column))
-    reach = np.float32(0 if category[column] else max(NEAR, abs(end - state[column]) / 4) + EDGE)
-    cells, value = values[column], np.float32(state[column])
-    for i in range(len(out)):
-        out[i] = -room if abs(cells[i] - value) <= reach else np.float32(np.inf)
-    for j in range(len(used)):
-        if used[j] and j != column:
-            cells, value = values[j], np.float32(state[j])
-            mismatch = np.float32(4 if category[j] else np.inf)
-            stretch = np.float32(4 if category[j] else 1)
-            for i in range(len(out)):
-                square = stretch * (cells[i] - value) ** 2
-                out[i] += mismatch if square > mismatch else square
+    """Write how far each row is in the action's direction; `origins` is ENDLESS unless it is near."""
+    origins.fill(0)
+    for j in used:
+        cells, value = values[j], np.float32(state[j])
+        mismatch, stretch = (
+            np.float32(4 if category[j] else np.inf),
+            np.float32(4 if category[j] else 1),
+        )
+        for i in range(len(origins) if j != column else 0):
+            square = stretch * (cells[i] - value) ** 2
+            origins[i] += mismatch if square > mismatch else square
+    cells, value, nominal = values[column], np.float32(state[column]), category[column]
+    room, sign = (
+        np.float32(NEAR_OTHERS**2 * (len(used) - 1) + EDGE),
+        np.float32(np.sign(end - value)),
+    )
+    reach = np.float32(0 if nominal else max(NEAR, abs(end - state[column]) / 4) + EDGE)
+    for i in range(len(origins)):
+        ahead = np.float32(cells[i] == np.float32(end)) if nominal else sign * cells[i]
+        near = (origins[i] <= room) & (abs(cells[i] - value) <= reach)
+        progress[i], origins[i] = -ENDLESS if np.isnan(ahead) else ahead, ahead if near else ENDLESS
 
 
-@kernel
+@finite_kernel
 def _like_moves(
-    history: History, column: int, start: float, end: float, category: bool, nearness: np.ndarray,
-    own_stay: int, durations: np.ndarray,
+    history: History, progress: np.ndarray, origins: np.ndarray, enough: float, own_stay: int,
+    durations: np.ndarray,
 ) -> int:  # fmt: skip
     """Count stays that make the move after first coming near; without times, in either order."""
-    cells, times, runs, stays = history.values[column], history.times, history.runs, history.stays
-    sign, enough = 1 if end > start else -1, (LIKE_SHARE - EDGE) * abs(end - start)
-    count, counted = 0, -1
+    times, runs, count, counted = history.times, history.runs, 0, -1
     for run in range(len(runs) - 1):
         first, last = np.uint64(runs[run]), np.uint64(runs[run + 1])  # unsigned indexing is faster
+        least, most, stay = ENDLESS, -ENDLESS, history.stays[first]
         for row in range(first, last):
-            if not nearness[row] <= 0:
-                continue
-            if stays[row] == own_stay or stays[row] == counted:
-                break
-            for later in range(row if len(times) else first, last):
-                if (
-                    cells[later] == end
-                    if category
-                    else sign * (cells[later] - cells[row]) >= enough
-                ):
-                    durations[count] = times[later] - times[row] if len(times) else 1.0
-                    if durations[count] > 0:
-                        count, counted = count + 1, stays[row]
-                        break
-            if len(times):
-                break
+            least, most = min(least, origins[row]), max(most, progress[row])
+        made = (most - least >= enough) & (stay != own_stay) & (stay != counted)
+        if len(times) and made:
+            while origins[first] == ENDLESS:
+                first += np.uint64(1)
+            made = False
+            for row in range(first, last):
+                if times[row] > times[first] and progress[row] - origins[first] >= enough:
+                    made, durations[count] = True, times[row] - times[first]
+                    break
+        count, counted = count + made, stay if made else counted
     return count
 
 

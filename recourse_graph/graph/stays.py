@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recourse_graph.messages import plain
+from recourse_graph.table.schema import differs
 
 GAP_FACTOR = 4  # an interval this many times the usual long one is a gap in the record
 MOST_ROWS = 100_000  # of whole stays, kept for direction and evidence
@@ -40,7 +41,8 @@ def read_stays(groups: Any, times: Any, n_rows: int) -> Stays | None:
             raise ValueError("times needs groups, to say which rows belong to one stay.")
         return None
     codes, ids = pd.factorize(_series(groups, "groups", n_rows))
-    names = tuple(ids.tolist())
+    order = np.argsort(list(map(str, ids.tolist())), kind="stable")  # not the table's own order
+    names, codes = tuple(ids[order].tolist()), order.argsort()[codes]
     if times is None:
         return Stays(names, codes, None, None)
     moments = _series(times, "times", n_rows).infer_objects()
@@ -87,11 +89,9 @@ def chronology(stays: Stays) -> tuple[np.ndarray, np.ndarray]:
     return order, follows
 
 
-def transitions(stays: Stays, order: np.ndarray, follows: np.ndarray) -> np.ndarray:
-    """Places in `order` that the next row follows in time. Tied rows have no order."""
-    if stays.times is None:
-        return np.empty(0, np.intp)
-    return np.flatnonzero(follows[1:] & (np.diff(stays.times[order]) > 0))
+def transitions(times: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """The rows that the next one follows, in time and without a gap. Tied rows have no order."""
+    return np.setdiff1d(np.flatnonzero(np.diff(times) > 0), runs - 1, assume_unique=True)
 
 
 def next_moves(
@@ -99,7 +99,7 @@ def next_moves(
 ) -> np.ndarray:
     """For each of `rows`, the change to its stay's next row in standard deviations, else 0."""
     order, follows = chronology(stays)
-    steps = transitions(stays, order, follows)
+    steps = transitions(np.asarray(stays.times)[order], np.flatnonzero(~follows))
     successor = np.arange(len(values))
     successor[order[steps]] = order[steps + 1]
     moves = np.nan_to_num(values[successor[rows]] - values[rows]) * numeric / spread
@@ -107,25 +107,27 @@ def next_moves(
 
 
 def build_history(
-    values: np.ndarray, stays: Stays | None, spread: np.ndarray, rng: np.random.Generator
+    values: np.ndarray, stays: Stays | None, spread: np.ndarray, seed: int
 ) -> History:
     if stays is None:
         stays, values = Stays((), np.empty(0, np.intp), None, None), values[:0]
     order, follows = chronology(stays)
     if len(order) > MOST_ROWS:
-        shuffled = rng.permutation(len(stays.ids))
+        shuffled = np.random.default_rng(seed).permutation(len(stays.ids))
         n_kept = np.searchsorted(np.bincount(stays.codes)[shuffled].cumsum(), MOST_ROWS) + 1
         kept = np.isin(stays.codes[order], shuffled[:n_kept])
         order, follows = order[kept], follows[kept]
     scaled = (values[order] / spread).T.astype(np.float32, order="C")
-    steps = transitions(stays, order, follows)
-    moved = [steps[np.abs(column[steps + 1] - column[steps]) > 0] for column in scaled]
-    moved = [np.sort(rng.permutation(rows)[:MOST_MOVES]) for rows in moved]
-    return History(
-        values=scaled,
-        stays=stays.codes[order].astype(np.int64),
-        times=np.empty(0) if stays.times is None else stays.times[order],
-        runs=np.append(np.flatnonzero(~follows), len(order)),
-        moves=np.concatenate(moved),
-        move_offsets=np.cumsum([0, *map(len, moved)]),
-    )
+    times = np.empty(0) if stays.times is None else stays.times[order]
+    runs = np.append(np.flatnonzero(~follows), len(order))
+    return with_moves(scaled, stays.codes[order].astype(np.int64), times, runs, seed)
+
+
+def with_moves(
+    values: np.ndarray, stays: np.ndarray, times: np.ndarray, runs: np.ndarray, seed: int
+) -> History:
+    """A `History` from its first four fields."""
+    shuffled = np.random.default_rng(seed).permutation(transitions(times, runs))
+    moves = [np.sort(shuffled[differs(c[shuffled + 1], c[shuffled])][:MOST_MOVES]) for c in values]
+    offsets = np.cumsum([0, *map(len, moves)])
+    return History(values, stays, times, runs, np.concatenate(moves), offsets)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from recourse_graph.messages import suggestion
 from recourse_graph.methods.base import Method
 from recourse_graph.methods.dice import Dice
-from recourse_graph.methods.generated import Generated
+from recourse_graph.methods.generator import Generated
 from recourse_graph.methods.graph import Graph
 from recourse_graph.methods.growing_spheres import GrowingSpheres
 from recourse_graph.methods.local_face import LocalFace

@@ -6,8 +6,15 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from recourse_graph.search.problem import Problem, Proposal
-from recourse_graph.search.tasks import Tasks
+import numpy as np
+
+from recourse_graph.messages import real_number, whole_number
+from recourse_graph.search.context import Context
+from recourse_graph.search.first_pass import Proposal
+from recourse_graph.search.limits import (
+    Searches,
+)
+from recourse_graph.table.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,17 @@ class Method(ABC):
 
     @abstractmethod
     def propose(
-        self, problem: Problem, tasks: Tasks, n_plans: int, refine: bool
+        self, context: Context, searches: Searches, n_plans: int, refine: bool
     ) -> list[list[Proposal]]:
-        """For each task, proposals with the best first. They must not depend on the other tasks."""
+        """For each search, proposals with the best first. They must not depend on the other searches."""
+
+    def _check_weight(self, name: str) -> None:
+        object.__setattr__(self, name, real_number(getattr(self, name), name))
+
+    def _check_count(self, name: str, most: int) -> None:
+        object.__setattr__(self, name, whole_number(getattr(self, name), name, 1, most))
+
+
+def euclidean(schema: Schema, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The L2 distance; a changed category adds 1 to its square."""
+    return np.linalg.norm(schema.gaps(start, end), axis=-1)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar
 
-import numpy as np
-
-from recourse_graph.graph.network import Network
 from recourse_graph.messages import listing
 from recourse_graph.methods.base import Method
-from recourse_graph.search.first_pass import QUICK, THOROUGH, nearest_accepted
-from recourse_graph.search.problem import Problem, Proposal
-from recourse_graph.search.tasks import Tasks
+from recourse_graph.search.context import Context
+from recourse_graph.search.first_pass import Proposal, nearest_accepted
+from recourse_graph.search.limits import (
+    Searches,
+)
 
 WEIGHTS = ("density", "knn", "epsilon")
 SEEDS = 2
@@ -47,14 +46,11 @@ class Graph(Method):
         if self.epsilon is not None and not (isinstance(self.epsilon, Real) and self.epsilon > 0):
             raise ValueError(f"epsilon: expected a positive number, got {self.epsilon!r}.")
 
-    def edge_weights(self, network: Network) -> np.ndarray:
-        return network.weights(self.weights, self.epsilon)
-
     def propose(
-        self, problem: Problem, tasks: Tasks, n_plans: int, refine: bool
+        self, context: Context, searches: Searches, n_plans: int, refine: bool
     ) -> list[list[Proposal]]:
-        # The second pass needs only a start; a raw route must end at the truly nearest node.
-        keep, breadth = (
-            (SEEDS, QUICK) if refine else (SEEDS + 1 + ROUTES_PER_PLAN * (n_plans - 1), THOROUGH)
-        )
-        return nearest_accepted(problem, tasks, self.edge_weights(problem.network), keep, breadth)
+        weighting = self.weights, self.epsilon
+        if refine:  # the second pass needs only places to start from
+            return nearest_accepted(context, searches, weighting, SEEDS, n_goals=12, n_others=0)
+        keep = SEEDS + 1 + ROUTES_PER_PLAN * (n_plans - 1)
+        return nearest_accepted(context, searches, weighting, keep, n_goals=512, n_others=1024)

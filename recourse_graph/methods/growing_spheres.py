@@ -1,4 +1,4 @@
-"""Growing Spheres: sample ever wider layers around the person until one holds an *enemy*.
+"""Growing Spheres: sample ever wider layers around the patient until one holds an *enemy*.
 
 An enemy is a state that the model accepts.
 """
@@ -10,18 +10,22 @@ from typing import ClassVar
 
 import numpy as np
 
-from recourse_graph.methods.generator import Generator, Trace
-from recourse_graph.methods.geometry import euclidean, legal_spans, room, units
-from recourse_graph.methods.settings import check_count, check_weight
-from recourse_graph.search.problem import Problem
-from recourse_graph.search.tasks import Tasks, subset
+from recourse_graph.methods.base import euclidean
+from recourse_graph.methods.generator import Generator, Trace, legal_spans, room, units
+from recourse_graph.model.scoring import BATCH_CELLS
+from recourse_graph.search.context import Context
+from recourse_graph.search.limits import (
+    Searches,
+    project,
+    subset,
+)
+from recourse_graph.table.schema import differs
 
 FIRST_RADIUS = 0.5
 SMALLEST_RADIUS = 1e-3
 GROWTH = 0.2  # a layer is at least this share of its inner radius wide
 MOST_LAYERS = 80
 ENEMIES = 8  # of a layer, this many of the closest and of the best-scoring are made sparse
-MOST_CELLS = 4_000_000  # in one call of the model
 
 
 @dataclass(frozen=True)
@@ -42,24 +46,24 @@ class GrowingSpheres(Generator):
     n_samples: int = 300
 
     def __post_init__(self) -> None:
-        check_weight(self, "gamma")
-        check_count(self, "n_samples", 100_000)
+        self._check_weight("gamma")
+        self._check_count("n_samples", 100_000)
 
-    def generate(self, problem: Problem, tasks: Tasks, n: int) -> list[list[Trace]]:
-        owners = np.repeat(np.arange(len(tasks.starts)), n)
-        rngs = [rng for start in tasks.starts for rng in problem.rng(start).spawn(n)]
-        size = max(1, MOST_CELLS // (self.n_samples * tasks.starts.shape[1]))
+    def generate(self, context: Context, searches: Searches, n: int) -> list[list[Trace]]:
+        owners = np.repeat(np.arange(len(searches.starts)), n)
+        rngs = [rng for start in searches.starts for rng in context.rng(start).spawn(n)]
+        size = max(1, BATCH_CELLS // (self.n_samples * searches.starts.shape[1]))
         traces: list[Trace] = []
         for begin in range(0, len(owners), size):
-            part = subset(tasks, owners[begin : begin + size])
-            searches = _grow(problem, part, rngs[begin : begin + size], self.n_samples)
-            traces += _select_features(problem, part, searches, self.gamma)
+            part = subset(searches, owners[begin : begin + size])
+            spheres = _grow(context, part, rngs[begin : begin + size], self.n_samples)
+            traces += _select_features(context, part, spheres, self.gamma)
         return [traces[begin : begin + n] for begin in range(0, len(traces), n)]
 
 
 @dataclass
-class _Search:
-    """The generation phase for one task."""
+class _Sphere:
+    """The generation phase for one search."""
 
     closest: np.ndarray  # the best-scoring state so far
     reach: float  # no legal state lies further away
@@ -81,51 +85,53 @@ class _Search:
 
 
 def _grow(
-    problem: Problem, tasks: Tasks, rngs: list[np.random.Generator], n_samples: int
-) -> list[_Search]:
-    lattice, unit, spans = problem.space.lattice, units(problem), legal_spans(problem, tasks)
-    low, high = room(problem, tasks)
-    widths = np.where(lattice.nominal, low < high, np.maximum(-low, high))
+    context: Context, searches: Searches, rngs: list[np.random.Generator], n_samples: int
+) -> list[_Sphere]:
+    nominal, unit, spans = context.schema.is_nominal, units(context), legal_spans(searches)
+    low, high = room(context, searches)
+    widths = np.where(nominal, low < high, np.maximum(-low, high))
     # Twice the furthest corner: by then most samples are clamped to the ends of their ranges.
     reaches = 2 * np.linalg.norm(widths, axis=1)
-    searches = [_Search(*pair) for pair in zip(tasks.starts, reaches, strict=True)]
+    spheres = [_Sphere(*pair) for pair in zip(searches.starts, reaches, strict=True)]
 
-    def sample(task: int) -> np.ndarray:
-        search, rng, free = searches[task], rngs[task], np.flatnonzero(widths[task])
-        offsets = sample_layer(rng, n_samples, len(free), search.inner, search.outer)
+    def sample(owner: int) -> np.ndarray:
+        sphere, rng, free = spheres[owner], rngs[owner], np.flatnonzero(widths[owner])
+        offsets = sample_layer(rng, n_samples, len(free), sphere.inner, sphere.outer)
         # Folding a one-way column onto its open side keeps the sample uniform.
-        side = (high[task, free] > 0).astype(int) - (low[task, free] < 0)
-        rows = np.tile(tasks.starts[task], (n_samples, 1))
+        side = (high[owner, free] > 0).astype(int) - (low[owner, free] < 0)
+        rows = np.tile(searches.starts[owner], (n_samples, 1))
         rows[:, free] += np.where(side == 0, offsets, side * np.abs(offsets)) * unit[free]
-        for place in np.flatnonzero(lattice.nominal[free]):
+        for place in np.flatnonzero(nominal[free]):
             j = free[place]
-            drawn = rng.choice(lattice.levels[slice(*spans[task, j])], n_samples)
-            rows[:, j] = np.where(np.abs(offsets[:, place]) > 0.5, drawn, tasks.starts[task, j])
+            drawn = rng.choice(
+                searches.rules.grid[searches.rule_sets[owner], slice(*spans[owner, j])], n_samples
+            )
+            rows[:, j] = np.where(np.abs(offsets[:, place]) > 0.5, drawn, searches.starts[owner, j])
         return rows
 
     active = np.flatnonzero(reaches > 0).tolist()
     for _ in range(MOST_LAYERS):
         if not active:
             break
-        drawn = np.concatenate([sample(task) for task in active])
-        states = problem.project(tasks, np.repeat(active, n_samples), drawn)
+        drawn = np.concatenate([sample(owner) for owner in active])
+        states = project(searches, np.repeat(active, n_samples), drawn)
         layers = (
             np.split(states, len(active)),
-            np.split(problem.oracle.margins(states), len(active)),
+            np.split(context.predictor.margins(states), len(active)),
         )
         going = []
-        for task, rows, margins in zip(active, *layers, strict=True):
-            search, enemies = searches[task], rows[margins >= 0]
-            if margins.max() > search.best_margin:
-                search.best_margin, search.closest = margins.max(), rows[margins.argmax()].copy()
+        for owner, rows, margins in zip(active, *layers, strict=True):
+            sphere, enemies = spheres[owner], rows[margins >= 0]
+            if margins.max() > sphere.best_margin:
+                sphere.best_margin, sphere.closest = margins.max(), rows[margins.argmax()].copy()
             if len(enemies):
-                distances = euclidean(problem.schema, tasks.starts[task], enemies)
+                distances = euclidean(context.schema, searches.starts[owner], enemies)
                 ranks = np.argsort([distances, -margins[margins >= 0]], kind="stable")
-                search.enemies = list(enemies[np.unique(ranks[:, :ENEMIES])])
-            if search.advance(len(enemies) > 0):
-                going.append(task)
+                sphere.enemies = list(enemies[np.unique(ranks[:, :ENEMIES])])
+            if sphere.advance(len(enemies) > 0):
+                going.append(owner)
         active = going
-    return searches
+    return spheres
 
 
 def sample_layer(
@@ -138,30 +144,30 @@ def sample_layer(
 
 
 def _select_features(
-    problem: Problem, tasks: Tasks, searches: list[_Search], gamma: float
+    context: Context, searches: Searches, spheres: list[_Sphere], gamma: float
 ) -> list[Trace]:
-    """Undo each enemy's changes, smallest first, while it stays one; keep each task's cheapest."""
-    owners = np.repeat(np.arange(len(searches)), [len(search.enemies) for search in searches])
-    starts = tasks.starts[owners]
-    enemies = np.reshape([enemy for search in searches for enemy in search.enemies], starts.shape)
-    ends, gaps = enemies.copy(), problem.schema.gaps(starts, enemies)
+    """Undo each enemy's changes, smallest first, while it stays one; keep each search's cheapest."""
+    owners = np.repeat(np.arange(len(spheres)), [len(sphere.enemies) for sphere in spheres])
+    starts = searches.starts[owners]
+    enemies = np.reshape([enemy for sphere in spheres for enemy in sphere.enemies], starts.shape)
+    ends, gaps = enemies.copy(), context.schema.gaps(starts, enemies)
     order = np.argsort(gaps, axis=1, kind="stable")
     for columns in order.T:
         if len(tried := np.flatnonzero(gaps[np.arange(len(ends)), columns])):
             undone = ends[tried]
             undone[np.arange(len(tried)), columns[tried]] = starts[tried, columns[tried]]
-            mended = np.abs(problem.project(tasks, owners[tried], undone) - undone) > 0
-            stands = (problem.oracle.margins(undone) >= 0) & ~mended.any(axis=1)
+            mended = differs(project(searches, owners[tried], undone), undone)
+            stands = (context.predictor.margins(undone) >= 0) & ~mended.any(axis=1)
             ends[tried[stands]] = undone[stands]
-    changed = np.abs(ends - starts) > 0
-    costs = euclidean(problem.schema, starts, ends) + gamma * changed.sum(axis=1)
+    changed = differs(ends, starts)
+    costs = euclidean(context.schema, starts, ends) + gamma * changed.sum(axis=1)
     traces = []
-    for task, search in enumerate(searches):
-        path, enemy = [tasks.starts[task], search.closest], None
-        if len(own := np.flatnonzero(owners == task)):
+    for owner, sphere in enumerate(spheres):
+        path, enemy = [searches.starts[owner], sphere.closest], None
+        if len(own := np.flatnonzero(owners == owner)):
             i = own[costs[own].argmin()]
             path[1] = enemy = enemies[i]
             for j in order[i][((gaps[i] > 0) & ~changed[i])[order[i]]]:
                 path.append(np.where(np.arange(len(enemy)) == j, starts[i], path[-1]))
-        traces.append(Trace(np.array(path), tuple(search.radii), enemy))
+        traces.append(Trace(np.array(path), tuple(sphere.radii), enemy))
     return traces

@@ -14,8 +14,8 @@ from recourse_graph.table.decoding import decode
 from recourse_graph.table.schema import Schema
 
 BATCH_CELLS = 4_000_000
+KNOWN_ROWS = 4  # are scored again to tell a broken model from a row that it rejects
 SPLIT = 8  # parts that a batch is cut into when the model rejects it
-WITNESSES = 16  # rows that must all fail alike before a model counts as broken
 
 
 def model_columns(model: Any, names: Sequence[Hashable]) -> list[Hashable] | None:
@@ -33,10 +33,12 @@ def model_columns(model: Any, names: Sequence[Hashable]) -> list[Hashable] | Non
 
 
 class Scorer:
-    """The model's score for encoded rows."""
+    """The model's score for encoded rows. `known_rows` are a few that it has scored before."""
 
-    def __init__(self, model: Any, target: Any, schema: Schema, from_array: bool) -> None:
-        self.model, self.target, self.schema, self.from_array = model, target, schema, from_array
+    def __init__(
+        self, model: Any, target: Any, schema: Schema, from_array: bool, known_rows: np.ndarray
+    ) -> None:
+        self.model, self.target, self.schema, self.known_rows = model, target, schema, known_rows
         names = [field.name for field in schema.fields]
         order = model_columns(model, names)
         self._order = None if order == names else order
@@ -64,35 +66,30 @@ class Scorer:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Scores for the states that a search tries; NaN for one that the model rejects."""
-        try:
-            return self._score(values)
-        except Exception:  # whatever the user's model raises
-            if self._is_broken(values):
-                raise
         return self._sift(values)[0]
 
-    def _score(self, values: np.ndarray) -> np.ndarray:
+    def attempt(self, values: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
+        """The same, with the reason for each row that the model rejects."""
+        scores, complaints = self._sift(values)
+        reasons = {
+            i: self._blame(values[i : i + 1], complaints.get(i) or f"it returned {_odd(scores[i])}")
+            for i in np.flatnonzero(~np.isfinite(scores)).tolist()
+        }
+        return scores, reasons
+
+    def call_model(self, values: np.ndarray) -> np.ndarray:
         score = score_function(self.model, self.target)
         size = max(1, BATCH_CELLS // len(self.schema.fields))
         parts = [score(self.table(values[i : i + size])) for i in range(0, len(values), size)]
         return np.concatenate(parts) if parts else np.empty(0)
 
-    def attempt(self, values: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
-        """Scores, and for each row that the model rejects, NaN and the reason."""
-        scores, complaint = self._try(values)
-        complaints = dict.fromkeys(range(len(values)), complaint) if complaint else {}
-        if complaint and len(values) > 1 and not self._is_broken(values):
-            scores, complaints = self._sift(values)
-        reasons = {
-            i: self.blame(values[i : i + 1], complaints.get(i) or f"it returned {_odd(scores[i])}")
-            for i in np.flatnonzero(~np.isfinite(scores)).tolist()
-        }
-        return scores, reasons
-
     def _sift(self, values: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
         """Cut a rejected batch ever smaller, until only the rows at fault lack a score."""
-        scores, complaints = np.empty(len(values)), {}
-        rejected = [np.arange(len(values))]
+        scores, complaint = self._try(values)
+        if np.isfinite(scores).any() or not len(values):
+            return scores, {}
+        self._require_working()
+        complaints, rejected = {}, [np.arange(len(values))] if complaint else []
         while rejected:
             batch = rejected.pop()
             for rows in np.array_split(batch, min(SPLIT, len(batch))):
@@ -101,35 +98,37 @@ class Scorer:
                     complaints[int(rows[0])] = complaint
                 elif complaint:
                     rejected.append(rows)
+        if complaints:
+            self._require_working()
         return scores, complaints
 
     def _try(self, values: np.ndarray) -> tuple[np.ndarray, str | None]:
         try:
-            return self._score(values), None
-        except Exception as error:
+            return self.call_model(values), None
+        except (OSError, MemoryError):  # a lost connection or the like is no row's fault
+            raise
+        except Exception as error:  # whatever else the user's model raises
             return np.full(len(values), np.nan), str(error) or type(error).__name__
 
-    def _is_broken(self, values: np.ndarray) -> bool:
-        """Whether a typical row and a spread of these all fail alike: no row is to blame."""
-        typical = [c.centre if c.levels is None else 0.0 for c in self.schema.columns]
-        expected = self._try(np.array([typical]))[1]
-        witnesses = values[:: max(1, len(values) // WITNESSES)]
-        return expected is not None and all(self._try(w[None])[1] == expected for w in witnesses)
+    def _require_working(self) -> None:
+        """Before rows are blamed, let the model's own error out if it fails on known rows too."""
+        if not np.isfinite(self.call_model(self.known_rows)).all():
+            raise ValueError("The model no longer gives a score for rows that it scored in fit.")
 
     def require(self, values: np.ndarray) -> np.ndarray:
         """Scores for every row, or an error that says why there are none."""
         try:
-            scores = self._score(values)
+            scores = self.call_model(values)
         except ValueError as error:
             if "nan" not in str(error).lower():
                 raise
-            raise ValueError(self.blame(values, str(error))) from error
+            raise ValueError(self._blame(values, str(error))) from error
         if (unscored := ~np.isfinite(scores)).any():
             what = f"it returned {_odd(scores[unscored][0])} for {unscored.sum()} of the rows"
-            raise ValueError(self.blame(values[unscored], what))
+            raise ValueError(self._blame(values[unscored], what))
         return scores
 
-    def blame(self, values: np.ndarray, complaint: str) -> str:
+    def _blame(self, values: np.ndarray, complaint: str) -> str:
         gaps = [self.schema.names[j] for j in np.flatnonzero(np.isnan(values).any(axis=0))]
         hint = f"; values are missing in {listing(gaps)}" if gaps else ""
         first_line = complaint.strip().partition("\n")[0].rstrip(".")

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recourse_graph.plotting import canvas
-from recourse_graph.plotting.canvas import BLUE, MID_ORANGE, PALE_ORANGE, short
-from recourse_graph.plotting.population import FEWEST_ROWS, population
+from recourse_graph.plotting.canvas import BLUE, FEWEST_ROWS, MID_ORANGE, PALE_ORANGE, short
 from recourse_graph.results.cohort import Recourse
 from recourse_graph.results.plan import Plan, moves
 from recourse_graph.results.wording import show_share
@@ -37,7 +36,7 @@ def plot_features(
     from matplotlib.patches import Patch
 
     plan = plans[0]
-    values, met = population(planner, plan)
+    values, met = planner.reference_rows(plan)
     moved = moves(plan.values)
     positions = sorted(np.flatnonzero(moved.any(axis=0)), key=lambda j: moved[:, j].argmax())
     ax = canvas.axes(ax, 1.0 + 0.62 * len(positions))

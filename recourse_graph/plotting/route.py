@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recourse_graph.plotting import canvas
-from recourse_graph.plotting.canvas import BLUE, ORANGE, short
-from recourse_graph.plotting.population import FEWEST_ROWS, population
+from recourse_graph.plotting.canvas import BLUE, FEWEST_ROWS, ORANGE, short
 from recourse_graph.results.cohort import Recourse
 from recourse_graph.results.plan import Plan, moves
 from recourse_graph.table.schema import Column, Schema
@@ -46,7 +45,7 @@ def plot_route(
     if not (plans := canvas.plans_in(result)):
         return canvas.say_no_plan(ax, result)
     plan, schema = plans[0], plans[0].schema
-    values, met = population(planner, plan)
+    values, met = planner.reference_rows(plan)
     positions = _positions(plan, columns)
     if len(positions) < 2:
         return canvas.say(ax, "A route needs two columns in which the patient has a value.")

@@ -33,6 +33,8 @@ class Settings:
     random_state: int
     time_unit: str | None  # "hours" for datetimes, "" for the user's own numbers, None: no times
     package_version: str
+    change_price: float = 0.6  # the defaults are what exports of format 1 ran under
+    density_floor: float = 0.02
 
     @property
     def accepted(self) -> tuple[float | None, float | None]:

@@ -17,7 +17,7 @@ from recourse_graph.results.display import Bar, Displayed, Table, View
 from recourse_graph.results.flat import FlatActions, flatten
 from recourse_graph.results.groups import Groups, divide
 from recourse_graph.results.wording import NOT_ADVICE, STATUS_WORDS, counted, show_rough, show_share
-from recourse_graph.table.schema import Column, Schema
+from recourse_graph.table.schema import Schema
 
 QUANTILE = 0.975  # for 95% intervals, which treat patients as independent
 Z = NormalDist().inv_cdf(QUANTILE)
@@ -92,17 +92,13 @@ def _tally(name: str, counts: dict[Any, int], total: int) -> pd.DataFrame:
     return pd.DataFrame({name: list(counts), "patients": patients, **shares(patients, total)})
 
 
-def _is_discrete(column: Column) -> bool:
-    return column.levels is not None or column.boolean or column.two_valued
-
-
 def _advice(flat: FlatActions, schema: Schema) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The kinds of action, and for each plan and kind its first step and whole change."""
-    discrete = np.array([_is_discrete(column) for column in schema.columns])[flat.column]
+    discrete = schema.is_discrete[flat.column]
     change = flat.end - flat.start
     way, ways = pd.factorize(np.where(discrete, flat.end, np.sign(change)), sort=True)
     kind, keys = pd.factorize(flat.column * len(ways) + way, sort=True)
-    named = [_kind(schema.columns[key // len(ways)], float(ways[key % len(ways)])) for key in keys]
+    named = [_kind(schema, key // len(ways), float(ways[key % len(ways)])) for key in keys]
     each = pd.DataFrame(
         {
             "plan": flat.plan,
@@ -115,9 +111,10 @@ def _advice(flat: FlatActions, schema: Schema) -> tuple[pd.DataFrame, pd.DataFra
     return pd.DataFrame(named, columns=["action", "feature", "direction"]), advice.reset_index()
 
 
-def _kind(column: Column, way: float) -> tuple[str, Hashable, str]:
+def _kind(schema: Schema, j: int, way: float) -> tuple[str, Hashable, str]:
     """`way` is the level that a discrete column takes, or the sign of a number's change."""
-    if _is_discrete(column):
+    column = schema.columns[j]
+    if schema.is_discrete[j]:
         direction = f"to {show(column.label(way))}"
         return f"set {column.name} {direction}", column.name, direction
     verb, direction = ("raise", "increase") if way > 0 else ("lower", "decrease")

@@ -77,6 +77,7 @@ class Constraints:
     forbidden : mappings of conditions; no state may match all the conditions of one.
     relations : triples such as `("MAP", "<", "SysBP")`.
     costs : how hard a column is to change; 1 by default.
+    linked : pairs of columns that change together, to values that training rows hold together.
 
     >>> print(Constraints(immutable=["Age"], max_step={"FiO2": 0.2}))
     Age cannot change.
@@ -93,6 +94,7 @@ class Constraints:
     forbidden: Sequence[Mapping[Any, Any]] = ()
     relations: Sequence[tuple[Any, str, Any]] = ()
     costs: Mapping[Any, float] = field(default_factory=dict)
+    linked: Sequence[tuple[Any, Any]] = ()
 
     def __post_init__(self) -> None:
         checked = {
@@ -106,6 +108,7 @@ class Constraints:
             "prerequisites": tuple(map(_read_prerequisite, _several(self.prerequisites))),
             "forbidden": tuple(read_conditions(f, "forbidden") for f in _several(self.forbidden)),
             "relations": tuple(map(_read_relation, _several(self.relations))),
+            "linked": tuple(map(_read_link, _several(self.linked))),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -134,6 +137,7 @@ class Constraints:
             "bounds": spelt(self.bounds),
             "forbidden": [spelt(conditions) for conditions in self.forbidden],
             "relations": [list(relation) for relation in self.relations],
+            "linked": [list(pair) for pair in self.linked],
             "prerequisites": [
                 {"column": p.column, "needs": spelt(p.needs)}
                 | ({} if p.to is None else {"to": condition_data(p.to)})
@@ -172,14 +176,16 @@ class Constraints:
         for left, sign, right in self.relations:
             sentence = f"{left} stays {RELATIONS[sign]} {right}."
             found.append(Rule("relations", (left, right), sign, sentence))
+        for pair in self.linked:
+            sentence = f"{pair[0]} and {pair[1]} change together, matched as in the training rows."
+            found.append(Rule("linked", pair, None, sentence))
         for name, cost in self.costs.items():
             sentence = f"Changing {name} costs {show(cost)} times the usual."
             found.append(Rule("costs", (name,), cost, sentence))
         return found
 
     def lifted(self, columns: Collection[Hashable]) -> Constraints:
-        """These rules without those that restrain the given columns."""
-
+        """These rules without those that restrain the given columns. Links stay."""
         columns = read_names(columns)
 
         def others(names: Iterable[Any]) -> list[Any]:
@@ -200,6 +206,26 @@ class Constraints:
 
     def __str__(self) -> str:
         return "\n".join(rule.sentence for rule in self.rules()) or "Every column may change."
+
+
+def shared_rules(sets: Sequence[Constraints]) -> Constraints:
+    """The rules that all of these sets hold."""
+    if len(sets) == 1:
+        return sets[0]
+    shared = sets[0].to_dict()
+    for other in (rules.to_dict() for rules in sets[1:]):
+        for key, own in shared.items():
+            if key == "mutable":
+                shared[key] = (
+                    None
+                    if own is None or key not in other
+                    else list(dict.fromkeys([*own, *other[key]]))
+                )
+            elif isinstance(own, dict):
+                shared[key] = {n: v for n, v in own.items() if other.get(key, {}).get(n) == v}
+            else:
+                shared[key] = [entry for entry in own if entry in other.get(key, ())]
+    return Constraints.from_dict(shared)
 
 
 def read_names(given: Any) -> tuple[Hashable, ...]:
@@ -256,6 +282,12 @@ def _read_relation(given: Any) -> tuple[Hashable, str, Hashable]:
             f"got {given!r}."
         )
     return given[0], given[1], given[2]
+
+
+def _read_link(given: Any) -> tuple[Hashable, ...]:
+    if len(pair := read_names(given)) != 2:
+        raise ValueError(f"linked: expected pairs of two columns, got {given!r}.")
+    return pair
 
 
 def _refuse_contradictions(rules: Constraints) -> None:

@@ -1,4 +1,4 @@
-"""Rules read off real stays: what never changes, what moves one way, and what is a clock."""
+"""Rules read off the table: what never changes, moves one way, is a clock or repeats a column."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ ENOUGH_STAYS = 10
 ENOUGH_LATE_STAYS = 100
 CLOCK_DRIFT = 0.03  # the error allowed in a clock's estimated pace
 CHARTING_ERRORS = 0.03  # the share of stays that may contradict a rule
+LINKED_LEVELS = range(3, 101)
+ROWS_PER_LEVEL = 10  # fewer could pair up by chance
 WORDS = {
     "immutable": "cannot change: it stayed the same",
     "clock": "is a clock, not an action: it kept pace with time",
@@ -133,6 +135,30 @@ def _off_pace(
     return codes[starts][spread(cells - pace * times) > allowed]
 
 
+def find_links(schema: Schema, values: np.ndarray) -> list[tuple[Hashable, Hashable]]:
+    """Each category and any column that matches its levels one to one, such as its code."""
+    if not schema.is_category.any():
+        return []
+    counts = [len(np.unique(cells[~np.isnan(cells)])) for cells in values.T]
+    links = []
+    for first in np.flatnonzero(schema.is_category).tolist():
+        for second, count in enumerate(counts):
+            new = second > first or not schema.is_category[second]
+            if new and count == counts[first] and count in LINKED_LEVELS:
+                pairs, rows = combinations(values, first, second)
+                one_to_one = all(len(np.unique(cells)) == len(pairs) == count for cells in pairs.T)
+                if one_to_one and rows.sum() >= ROWS_PER_LEVEL * count:
+                    links.append((schema.names[first], schema.names[second]))
+    return links
+
+
+def combinations(values: np.ndarray, first: int, second: int) -> tuple[np.ndarray, np.ndarray]:
+    """The values that two columns hold together, and in how many rows."""
+    both = values[:, first] + 1j * values[:, second]
+    pairs, counts = np.unique(both[~np.isnan(both)], return_counts=True)
+    return np.column_stack([pairs.real, pairs.imag]), counts
+
+
 def applicable(learned: Sequence[LearnedRule], own: Constraints) -> LearnedRules:
     """The learned rules on columns for which the user has not said what may change."""
     spoken_for = {*own.immutable, *own.increase_only, *own.decrease_only}
@@ -141,7 +167,9 @@ def applicable(learned: Sequence[LearnedRule], own: Constraints) -> LearnedRules
     )
 
 
-def with_learned(own: Constraints, learned: Sequence[LearnedRule]) -> Constraints:
+def with_learned(
+    own: Constraints, learned: Sequence[LearnedRule], links: Sequence[tuple[Hashable, Hashable]]
+) -> Constraints:
     def columns(*kinds: str) -> list[Hashable]:
         return [rule.column for rule in applicable(learned, own) if rule.kind in kinds]
 
@@ -150,4 +178,5 @@ def with_learned(own: Constraints, learned: Sequence[LearnedRule]) -> Constraint
         immutable=[*own.immutable, *columns("immutable", "clock")],
         increase_only=[*own.increase_only, *columns("increase_only")],
         decrease_only=[*own.decrease_only, *columns("decrease_only")],
+        linked=list(dict.fromkeys([*own.linked, *links])),
     )

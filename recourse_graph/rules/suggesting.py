@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from recourse_graph.graph.stays import History
+from recourse_graph.rules.compiling import condition_spans
 from recourse_graph.rules.conditions import Condition, read_condition
 from recourse_graph.rules.constraints import Prerequisite
 from recourse_graph.rules.learning import ENOUGH_STAYS
-from recourse_graph.rules.space import condition_spans
 from recourse_graph.table.schema import Column, Schema
 
 LEAST_LIFT = 0.1  # a condition must hold this much more often before a move than otherwise

@@ -1,4 +1,4 @@
-"""The first pass: shortest paths from each person to nodes that the model accepts for them."""
+"""The first pass: shortest paths from each patient to nodes that the model accepts for them."""
 
 from __future__ import annotations
 
@@ -7,136 +7,196 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recourse_graph.graph.cloud import NO_STAY
-from recourse_graph.graph.density import embed, nearest
-from recourse_graph.jit import map_split
-from recourse_graph.search.paths import path_to, shortest_paths
-from recourse_graph.search.problem import Problem, Proposal
-from recourse_graph.search.tasks import Tasks
+from recourse_graph.graph.density import NO_STAY, nearest
+from recourse_graph.graph.embedding import embed
+from recourse_graph.jit import kernel, map_split
+from recourse_graph.search.context import Context
+from recourse_graph.search.limits import Searches, costs, project
 
-
-class Breadth(NamedTuple):
-    """Which nodes are projected and scored."""
-
-    nearest: int  # this many, whatever their own score
-    promising: int  # and this many that meet the goal as they are
-
-
-QUICK = Breadth(0, 12)
-THOROUGH = Breadth(1024, 512)
 UNREACHABLE = 1e9
-MOST_TERRAINS = 4
+Weighting = tuple[str, float | None]  # the arguments of `Edges.weights`
+BY_DENSITY: Weighting = ("density", None)
 
 
-class Walk(NamedTuple):
+class Proposal(NamedTuple):
+    """What a method hands to the second pass."""
+
+    end: np.ndarray  # already projected onto the patient
+    route: list[int]  # the nodes that lead there
+    accepted: bool  # if not, it is only the best place to search on from
+
+
+class Paths(NamedTuple):
     nodes: np.ndarray  # in order of cost
     costs: np.ndarray
-    parents: np.ndarray
+    parents: np.ndarray  # the place of each one's predecessor in that order; -1 at a source
 
     def route(self, place: int) -> list[int]:
-        return path_to(self.nodes, self.parents, place)
-
-
-class Terrain(NamedTuple):
-    """Edge weights, and optionally each node's cost to the nearest wanted node (as in A*)."""
-
-    weights: np.ndarray  # with `remaining`, less the fall in it along each edge
-    remaining: np.ndarray | None = None
-
-
-def toward_goal(problem: Problem, weights: np.ndarray) -> Terrain:
-    """The same shortest paths to the promising nodes, found without fanning out."""
-    network, edges = problem.network, problem.network.edges
-    key = id(weights), problem.goal
-    if (terrain := network.cache.get(key)) is None:
-        goals = np.flatnonzero(problem.promising).astype(np.int32)
-        graph = edges.indptr, edges.heads, weights[edges.reverse]
-        everywhere = network.stays, NO_STAY, problem.promising, 0, len(network.rows)
-        nodes, costs, _ = shortest_paths(*graph, goals, np.zeros(len(goals)), *everywhere)
-        remaining = np.full(len(network.rows), UNREACHABLE)
-        remaining[nodes] = costs
-        reduced = np.maximum(weights + remaining[edges.heads] - remaining[edges.tails], 0)
-        if len(network.cache) >= MOST_TERRAINS:
-            network.cache.clear()
-        terrain = network.cache[key] = Terrain(reduced, remaining)
-    return terrain
-
-
-def walk_out(
-    problem: Problem,
-    tasks: Tasks,
-    terrain: Terrain,
-    wanted: Sequence[np.ndarray],
-    enough: Sequence[int],
-    at_least: int = 0,
-) -> list[Walk]:
-    """Enter the graph at each person's nearest nodes; walk until enough wanted ones are reached."""
-    network, edges = problem.network, problem.network.edges
-    points = embed(problem.cloud, tasks.starts)
-    entries, gaps = nearest(problem.cloud, points, network.n_neighbors, tasks.stays)
-    prices = gaps * network.entry_price
-    if terrain.remaining is not None:
-        prices += terrain.remaining[entries]
-    graph = edges.indptr, edges.heads, terrain.weights
-
-    def walk(i: int) -> Walk:
-        avoid = network.stays, tasks.stays[i]
-        return Walk(
-            *shortest_paths(*graph, entries[i], prices[i], *avoid, wanted[i], enough[i], at_least)
-        )
-
-    return map_split(walk, len(points))
+        route = []
+        while place >= 0:
+            route.append(int(self.nodes[place]))
+            place = self.parents[place]
+        return route[::-1]
 
 
 def nearest_accepted(
-    problem: Problem, tasks: Tasks, weights: np.ndarray, keep: int, breadth: Breadth
+    context: Context,
+    searches: Searches,
+    weighting: Weighting,
+    keep: int,
+    n_goals: int,
+    n_others: int,
 ) -> list[list[Proposal]]:
-    """For each person, the nearest accepted node, then the cheapest others, `keep` in all.
+    """For each patient, the nearest accepted node, then the cheapest others, `keep` in all.
 
-    Where too few are accepted, the best-scoring nodes stand in.
+    The nearest `n_goals` goal nodes are projected and scored, and the nearest `n_others` nodes of
+    any score. Where too few are accepted, the best-scoring ones stand in.
     """
-    network, count = problem.network, len(tasks.starts)
-    terrain = Terrain(weights) if breadth.nearest else toward_goal(problem, weights)
-    wanted, enough = [problem.promising] * count, [breadth.promising] * count
-    walks = walk_out(problem, tasks, terrain, wanted, enough, breadth.nearest)
+    graph, count = context.graph, len(searches.starts)
+    weights, remaining = (
+        (edge_weights(context, weighting), None) if n_others else _toward_goal(context, weighting)
+    )
+    wanted, enough = [context.goal_nodes] * count, [n_goals] * count
+    found = _walk_out(context, searches, weights, remaining, wanted, enough, n_others)
     places = []
-    for walk in walks:
-        tried = problem.promising[walk.nodes]
-        tried[: breadth.nearest] |= network.dense[walk.nodes[: breadth.nearest]]
+    for paths in found:
+        tried = context.goal_nodes[paths.nodes]
+        tried[:n_others] |= graph.dense[paths.nodes[:n_others]]
         places.append(np.flatnonzero(tried))
     sizes = [len(chosen) for chosen in places]
     owners = np.repeat(np.arange(count), sizes)
-    nodes = np.concatenate([w.nodes[chosen] for w, chosen in zip(walks, places, strict=True)])
-    ends = problem.project(tasks, owners, network.values[nodes])
-    margins = problem.oracle.margins(ends)
+    nodes = np.concatenate([p.nodes[chosen] for p, chosen in zip(found, places, strict=True)])
+    ends = project(searches, owners, graph.values[nodes])
+    margins = context.predictor.margins(ends)
     accepted = margins >= 0
-    rank = np.where(accepted, problem.space.cost(tasks.starts[owners], ends), -margins)
+    rank = np.where(accepted, costs(searches, owners, ends), -margins)
     rank[np.flatnonzero(accepted)[np.unique(owners[accepted], return_index=True)[1]]] = -1
     order = np.lexsort((rank, ~accepted, owners)).tolist()
     place = np.concatenate(places).tolist()
     proposals, first = [], 0
-    for walk, size in zip(walks, sizes, strict=True):
+    for paths, size in zip(found, sizes, strict=True):
         chosen = order[first : first + min(size, keep)]
-        proposals.append([Proposal(ends[i], walk.route(place[i]), accepted[i]) for i in chosen])
+        proposals.append([Proposal(ends[i], paths.route(place[i]), accepted[i]) for i in chosen])
         first += size
     return proposals
 
 
 def routes_to(
-    problem: Problem, tasks: Tasks, goals: Sequence[Sequence[int]]
+    context: Context, searches: Searches, goals: Sequence[Sequence[int]]
 ) -> list[list[list[int]]]:
-    """For each person, the shortest route to each of their goal nodes; empty if there is none."""
-    wanted = np.zeros((len(goals), len(problem.network.rows)), bool)
+    """For each patient, the shortest route to each of these nodes; empty if there is none."""
+    wanted = np.zeros((len(goals), len(context.graph.rows)), bool)
     for marks, nodes in zip(wanted, goals, strict=True):
         marks[list(nodes)] = True
-    walks = walk_out(
-        problem,
-        tasks,
-        Terrain(problem.network.weights()),
-        list(wanted),
-        wanted.sum(axis=1).tolist(),
+    weights = edge_weights(context, BY_DENSITY)
+    found = _walk_out(
+        context, searches, weights, None, list(wanted), wanted.sum(axis=1).tolist(), 0
     )
     return [
-        [walk.route(int(np.append(np.flatnonzero(walk.nodes == node), -1)[0])) for node in nodes]
-        for walk, nodes in zip(walks, goals, strict=True)
+        [paths.route(int(np.append(np.flatnonzero(paths.nodes == node), -1)[0])) for node in nodes]
+        for paths, nodes in zip(found, goals, strict=True)
     ]
+
+
+def nearest_nodes(
+    context: Context, rows: np.ndarray, k: int, stays: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    support = context.graph.support
+    return nearest(support.points, embed(support.embedding, rows), k, stays)
+
+
+def edge_weights(context: Context, weighting: Weighting) -> np.ndarray:
+    return context.memory.recall(weighting, lambda: context.graph.edges.weights(*weighting))
+
+
+def _toward_goal(context: Context, weighting: Weighting) -> tuple[np.ndarray, np.ndarray]:
+    """A*: each node's cost to the nearest goal node, and the weights less the fall in that cost."""
+
+    def reduce() -> tuple[np.ndarray, np.ndarray]:
+        graph, edges, weights = context.graph, context.graph.edges, edge_weights(context, weighting)
+        goals = np.flatnonzero(context.goal_nodes).astype(np.int32)
+        backwards = edges.offsets, edges.heads, weights[edges.reverse]
+        everywhere = graph.stays, NO_STAY, context.goal_nodes, 0, len(graph.rows)
+        paths = shortest_paths(*backwards, goals, np.zeros(len(goals)), *everywhere)
+        remaining = np.full(len(graph.rows), UNREACHABLE)
+        remaining[paths.nodes] = paths.costs
+        return np.maximum(weights + remaining[edges.heads] - remaining[edges.tails], 0), remaining
+
+    return context.memory.recall((weighting, context.goal), reduce)
+
+
+def _walk_out(
+    context: Context, searches: Searches, weights: np.ndarray, remaining: np.ndarray | None,
+    wanted: Sequence[np.ndarray], enough: Sequence[int], at_least: int,
+) -> list[Paths]:  # fmt: skip
+    """Enter the graph at each patient's nearest nodes; walk until enough wanted ones are reached."""
+    graph, edges = context.graph, context.graph.edges
+
+    def entry_price() -> float:
+        """The weight per length of a patient's first hop: dear, as no data vouch for it."""
+        factors = edge_weights(context, BY_DENSITY) / np.maximum(edges.lengths, 1e-9)
+        return float(np.quantile(factors, 0.9)) if len(factors) else 1.0
+
+    entries, gaps = nearest_nodes(context, searches.starts, context.n_neighbors, searches.stays)
+    prices = gaps * context.memory.recall("entry price", entry_price)
+    prices += 0 if remaining is None else remaining[entries]
+
+    def walk(i: int) -> Paths:
+        stop = wanted[i], enough[i], at_least
+        sources = entries[i], prices[i], graph.stays, searches.stays[i]
+        return shortest_paths(edges.offsets, edges.heads, weights, *sources, *stop)
+
+    return map_split(walk, len(entries))
+
+
+@kernel
+def shortest_paths(
+    offsets: np.ndarray, heads: np.ndarray, weights: np.ndarray, sources: np.ndarray,
+    source_costs: np.ndarray, stays: np.ndarray, own_stay: int, wanted: np.ndarray,
+    enough: int, at_least: int,
+) -> Paths:  # fmt: skip
+    """Dijkstra's search of a CSR graph, until `enough` wanted nodes and `at_least` in all are met.
+
+    Nodes of `own_stay` are avoided, an infinite weight is no edge, and ties go to the lower node.
+    """
+    size = len(offsets) - 1
+    cost = np.full(size, np.inf)
+    came_from, place = np.empty(size, np.int32), np.empty(size, np.int32)
+    heap = np.empty(size, np.int32)
+    nodes, costs, parents = np.empty(size, np.int32), np.empty(size), np.empty(size, np.int32)
+    waiting, count = 0, 0
+    offered, prices, base = sources, source_costs, 0.0
+    while True:
+        for i in range(len(offered)):
+            node, price = offered[i], base + prices[i]
+            if node < 0 or not price < cost[node] or (own_stay >= 0 and stays[node] == own_stay):
+                continue
+            hole = place[node] if cost[node] < np.inf else waiting
+            waiting += cost[node] == np.inf
+            cost[node], came_from[node] = price, count - 1
+            while hole > 0:
+                above = heap[(hole - 1) // 2]
+                if cost[above] < price or (cost[above] == price and above < node):
+                    break
+                heap[hole], place[above] = above, hole
+                hole = (hole - 1) // 2
+            heap[hole], place[node] = node, hole
+        if waiting == 0 or (enough <= 0 and count >= at_least):
+            return Paths(nodes[:count].copy(), costs[:count].copy(), parents[:count].copy())
+        node = heap[0]
+        nodes[count], costs[count], parents[count] = node, cost[node], came_from[node]
+        count, enough, waiting = count + 1, enough - wanted[node], waiting - 1
+        offered = heads[offsets[node] : offsets[node + 1]]
+        prices = weights[offsets[node] : offsets[node + 1]]
+        base, last, hole = cost[node], heap[waiting], 0
+        while 2 * hole + 1 < waiting:
+            child = 2 * hole + 1
+            if child + 1 < waiting:
+                left, right = heap[child], heap[child + 1]
+                child += cost[right] < cost[left] or (cost[right] == cost[left] and right < left)
+            below = heap[child]
+            if cost[last] < cost[below] or (cost[last] == cost[below] and last < below):
+                break
+            heap[hole], place[below] = below, hole
+            hole = child
+        heap[hole], place[last] = last, hole

@@ -1,123 +1,161 @@
-"""Plans that follow the first pass's route: as it is, or shortcut."""
+"""Plans that follow the first pass's route: in a few long steps, or hop by hop."""
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 import numpy as np
 
-from recourse_graph.graph.density import embed, nearest
-from recourse_graph.graph.support import step_density
-from recourse_graph.rules.checks import first_broken
-from recourse_graph.search.problem import Problem
-from recourse_graph.search.tasks import Tasks
+from recourse_graph.graph.support import Support, step_is_supported
+from recourse_graph.jit import kernel
+from recourse_graph.rules.checks import step_is_legal
+from recourse_graph.search.context import Context
+from recourse_graph.search.limits import (
+    Search,
+    Searches,
+    on_the_way,
+    project,
+    rules_only,
+    search_at,
+)
+from recourse_graph.search.order import goes_with_time
+from recourse_graph.table.schema import differs
 
-NO_FLOOR = -1e30
-BLENDED = 6
-SLIVER = 0.1  # standard deviations
+BLENDED = 12
 
 
-def waypoints(
-    problem: Problem,
-    tasks: Tasks,
-    task: int,
-    route: list[int],
-    end: np.ndarray,
-    blend: bool = False,
+def blend(
+    context: Context, nodes: list[int], stay: int, among: np.ndarray | None = None
 ) -> np.ndarray:
-    """The person, the route's nodes projected onto them, and the end.
+    """Each node as the mean of itself and its neighbours: in denser data, and nobody's record."""
+    graph = context.graph
+    edges, centres = graph.edges, np.array(nodes, np.intp)
+    places = edges.offsets[centres, None] + np.arange(-1, BLENDED - 1)
+    is_edge = (places >= edges.offsets[centres, None]) & (places < edges.offsets[centres + 1, None])
+    rows = np.tile(centres[:, None], BLENDED)
+    rows[is_edge] = edges.heads[places[is_edge]]
+    usable = ((graph.stays[rows] != stay) | (stay < 0)) & (True if among is None else among[rows])
+    counted = usable[..., None] & ~np.isnan(graph.values[rows])
+    with np.errstate(invalid="ignore"):
+        means = np.where(counted, graph.values[rows], 0).sum(axis=1) / counted.sum(axis=1)
+    return np.where(context.schema.is_category, graph.values[centres], means)
 
-    With `blend`, a node gives way to the mean of its neighbourhood, which is nobody's record.
-    """
-    network = problem.network
-    rows = network.values[route]
-    if blend and route:
-        around = nearest(
-            problem.cloud, embed(problem.cloud, rows), BLENDED, tasks.stays[[task] * len(route)]
-        )[0]
-        values = np.where(around[..., None] >= 0, network.values[around], np.nan)
-        means = np.nansum(values, axis=1) / np.maximum(np.isfinite(values).sum(axis=1), 1)
-        rows = np.where(problem.schema.is_category | np.isnan(rows), rows, means)
-    nodes = problem.project(tasks, np.full(len(route), task), rows)
-    states = np.vstack([tasks.starts[task], nodes, end])
+
+def waypoints(searches: Searches, i: int, rows: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The patient, the rows projected onto them, and the end."""
+    projected = project(on_the_way(searches), np.full(len(rows), i), rows)
+    points = np.vstack([searches.starts[i], projected, end])
     # A one-way column never turns back, so it must not pass its last value either.
-    up, down = problem.space.one_way
-    states[:, up] = np.minimum(np.maximum.accumulate(states[:, up]), end[up])
-    states[:, down] = np.maximum(np.minimum.accumulate(states[:, down]), end[down])
-    return _without_repeats(states)
+    direction = searches.rules.direction[searches.rule_sets[i]]
+    one_way, sign = direction != 0, direction[direction != 0]
+    furthest = np.maximum.accumulate(sign * points[1:-1, one_way])
+    points[1:-1, one_way] = sign * np.minimum(furthest, sign * end[one_way]) + 0.0
+    return _without_repeats(points)
 
 
 def _without_repeats(states: np.ndarray) -> np.ndarray:
-    return states[np.append(True, (np.abs(np.diff(states, axis=0)) > 0).any(axis=1))]
+    return states[np.append(True, differs(states[1:], states[:-1]).any(axis=1))]
 
 
-def raw_route(problem: Problem, points: np.ndarray, floor: float, stay: int) -> np.ndarray:
-    """Every waypoint in turn. A hop that breaks a rule is staged or, failing that, left out.
+def follow(context: Context, search: Search, points: np.ndarray) -> np.ndarray:
+    """Few steps along the waypoints, in dense data throughout; empty if there is no such way.
 
-    A route that then misses its end, or that step limits make too long, is shortcut.
+    A column goes along only if the way needs it. The others wait, and change at the end if at all.
     """
-    rules, lattice = problem.space.rules, problem.space.lattice
+    start, end, support = points[0], points[-1], context.graph.support
+
+    def without(waiting: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The corners of a way on which those columns wait, and the whole plan."""
+        corners = states = shortcut(
+            context, search, _without_repeats(np.where(waiting, start, points))
+        )
+        if len(corners) and differs(corners[-1], end).any():
+            rest = context.order(search, corners[-1], end)
+            states = np.vstack([corners, rest[1:]]) if len(rest) else rest
+        fits = len(states) <= context.max_steps + 1 and not context.discloses(search, states)
+        return corners, states[
+            : len(states) * (fits and goes_with_time(search, context.order_data, states, states))
+        ]
+
+    columns, ties = np.arange(len(end)), support.pairs[np.ptp(support.pairs, axis=1) > 0]
+    untied = ~np.isin(columns, np.intersect1d(ties, support.embedding.columns))
+    corners, best = without(untied, points)
+    if not len(best) and untied.any():
+        corners, best = without(columns < 0, points)
+    travel = context.schema.gaps(start, corners).max(axis=0, initial=0) * bool(len(best))
+    for j in sorted(np.flatnonzero(travel), key=travel.__getitem__):
+        fewer, states = without(columns == j, corners)
+        if len(states) and _count_actions(states) < _count_actions(best):
+            corners, best = fewer, states
+    return best
+
+
+def _count_actions(states: np.ndarray) -> int:
+    return int(differs(states[1:], states[:-1]).sum())
+
+
+def shortcut(context: Context, search: Search, points: np.ndarray) -> np.ndarray:
+    """From each corner go straight to the furthest waypoint in reach, and back up at a dead end."""
+    support, untried = context.graph.support, np.ones(len(points), bool)
+    corners, legs, limit = [0], [points[:1]], len(points)
+    while corners[-1] < len(points) - 1:
+        limit = _furthest_in_reach(support, search, points, corners[-1], limit, untried)
+        if limit < 0:
+            limit, _ = corners.pop(), legs.pop()
+            if not corners:
+                return points[:0]
+        elif len(leg := _leg(context, search, points, points[[corners[-1], limit]])):
+            corners.append(limit)
+            legs.append(leg[1:])
+            untried[limit], limit = False, len(points)
+    return np.concatenate(legs)
+
+
+@kernel
+def _furthest_in_reach(
+    support: Support,
+    search: Search,
+    points: np.ndarray,
+    corner: int,
+    limit: int,
+    untried: np.ndarray,
+) -> int:
+    for far in range(limit - 1, corner, -1):
+        if untried[far] and step_is_supported(
+            support, search.floors, search.stay, points[corner], points[far]
+        ):
+            return far
+    return -1
+
+
+def _leg(context: Context, search: Search, points: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """One step between two corners or, where a rule forbids that, several."""
+    if not step_is_legal(search.rules, ends[0], ends[1]):
+        ends = context.order(search, ends[0], ends[1])
+    holds = goes_with_time(search, context.order_data, points, ends)
+    return ends if holds and not context.discloses(search, ends[1:]) else ends[:0]
+
+
+def raw_route(
+    context: Context, searches: Searches, i: int, route: list[int], end: np.ndarray
+) -> np.ndarray:
+    """Every node in turn. A hop that breaks a rule is staged or, failing that, left out.
+
+    A route that then misses its end, or that step limits make too long, is cut to its ends.
+    """
+    points, search = (
+        waypoints(searches, i, context.graph.values[route], end),
+        search_at(searches, i),
+    )
+    anywhere = rules_only(search)
     states = [points[0]]
     for point in points[1:]:
-        if first_broken(rules, lattice, states[-1], point, 0) < 0:
-            states.append(point)
-        else:
-            states.extend(problem.way(states[-1], point, NO_FLOOR, stay)[1:])
-    route = _without_repeats(np.array(states))
-    too_long = problem.space.staged and len(route) > problem.max_steps + 1
-    if not too_long and np.array_equal(route[-1], points[-1], equal_nan=True):
-        return route
-    shorter = shortcut_route(problem, points, floor, stay)
-    return shorter if len(shorter) else problem.way(points[0], points[-1], NO_FLOOR, stay)
-
-
-def shortcut_route(problem: Problem, points: np.ndarray, floor: float, stay: int) -> np.ndarray:
-    """Few steps along the waypoints, in dense data throughout; empty if there is no such way."""
-    corners = _corners(problem, points, floor, stay)
-    if corners is None:
-        return points[:0]
-    # A column that ends where it began moves only if the data demand it.
-    for j in np.flatnonzero((points[-1] == points[0]) & (points != points[0]).any(axis=0)):
-        still = corners.copy()
-        still[:, j] = points[0, j]
-        if (fewer := _corners(problem, still, floor, stay)) is not None:
-            corners = fewer
-    states = corners[:1]
-    for corner in _without_repeats(corners)[1:]:
-        if not len(leg := problem.way(states[-1], corner, floor, stay)):
-            return points[:0]
-        states = np.vstack([states, leg[1:]])
-    states = _merge_runs(problem, states, floor, stay)
-    return states if 1 < len(states) <= problem.max_steps + 1 else points[:0]
-
-
-def _corners(problem: Problem, points: np.ndarray, floor: float, stay: int) -> np.ndarray | None:
-    """From each corner, go straight to the furthest waypoint that dense data reach."""
-    kept = [0]
-    while kept[-1] < len(points) - 1:
-        for far in range(len(points) - 1, kept[-1], -1):
-            if (
-                step_density(problem.cloud, points[kept[-1]], points[far], stay, floor, floor)
-                >= floor
-            ):
-                kept.append(far)
-                break
-        else:
-            return None
-    return points[kept]
-
-
-def _merge_runs(problem: Problem, states: np.ndarray, floor: float, stay: int) -> np.ndarray:
-    """Join consecutive steps on the same single column, and slivers to a neighbour, if allowed."""
-    rules, lattice = problem.space.rules, problem.space.lattice
-    kept = [states[0]]
-    for state, following in pairwise(states[1:]):
-        gaps = problem.schema.gaps(np.array([kept[-1], state]), np.array([state, following]))
-        joins = np.count_nonzero(gaps.sum(axis=0)) == 1 or gaps.sum(axis=1).min() < SLIVER
-        joins = joins and first_broken(rules, lattice, kept[-1], following, 0) < 0
-        if (
-            not joins
-            or step_density(problem.cloud, kept[-1], following, stay, floor, floor) < floor
-        ):
-            kept.append(state)
-    return _without_repeats(np.array([*kept, states[-1]]))
+        legal = step_is_legal(search.rules, states[-1], point)
+        states.extend([point] if legal else context.order(anywhere, states[-1], point)[1:])
+    too_long = np.isfinite(search.rules.max_step).any() and len(states) > context.max_steps + 1
+    if not too_long and not differs(states[-1], end).any():
+        return _without_repeats(np.array(states))
+    shorter = shortcut(context, search, points)
+    return (
+        shorter
+        if 1 < len(shorter) <= context.max_steps + 1
+        else context.order(anywhere, points[0], end)
+    )

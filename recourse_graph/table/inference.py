@@ -11,6 +11,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from recourse_graph import tuning
 from recourse_graph.messages import listing, plain, suggestion
 from recourse_graph.table.schema import NO_FLAG, Column, Field, Schema
 from recourse_graph.table.sources import Source, narrow_float, to_numbers
@@ -122,6 +123,9 @@ def _number(name: Hashable, values: np.ndarray, dtype: Any, boolean: bool) -> Co
     if len(values) == 0:
         return Column(name)
     distinct, counts = np.unique(values, return_counts=True)
+    usual = usual_values(distinct, counts)
+    distinct, counts = distinct[usual], counts[usual]
+    values = np.repeat(distinct, counts)  # sorted, so that no sum depends on the rows' order
     size = 2.0 ** (math.frexp(np.abs(distinct).max())[1] - 1)  # keeps the squares in range
     spread = float((values / size).std() * size) if len(distinct) > 1 else 1.0
     tolerance = float(np.finfo(narrow).eps) if (narrow := narrow_float(dtype)) else 1e-12
@@ -135,6 +139,25 @@ def _number(name: Hashable, values: np.ndarray, dtype: Any, boolean: bool) -> Co
     )
     low, high = tidy(distinct[[0, -1]], column.decimals, dtype).tolist()
     return replace(column, low=low, high=high)
+
+
+def usual_values(distinct: np.ndarray, counts: np.ndarray) -> slice:
+    """The sorted distinct values without the wild ones: a few cells beyond a very wide gap."""
+    first = _count_wild_high(-distinct[::-1], counts[::-1])
+    return slice(first, len(distinct) - _count_wild_high(distinct, counts))
+
+
+def _count_wild_high(distinct: np.ndarray, counts: np.ndarray) -> int:
+    # Shares leave out the commonest value, or a rare treatment's doses would all look wild.
+    others, so_far = counts.sum() - counts.max(), counts.cumsum()
+    most = max(tuning.WILD_SHARE * others, others >= tuning.WILD_FEWEST_OTHERS)
+    lowest, median = distinct[so_far.searchsorted([most, so_far[-1] / 2], side="right")] / 2
+    tops, beyond = distinct[:-1] / 2, so_far[-1] - so_far[:-1]  # halves cannot overflow
+    usual_gap = np.maximum((tops - lowest) / tuning.WILD_GAP, tops - median)
+    repeats = np.maximum((beyond - 1) / (tuning.WILD_REPEATS * so_far[-1]), 1)
+    gaps = (distinct[1:] / 2 - tops) / (tuning.WILD_GAP * repeats)
+    cuts = np.flatnonzero((beyond <= most) & (gaps > usual_gap))
+    return len(tops) - cuts[0] if len(cuts) else 0
 
 
 def _precision(distinct: np.ndarray, counts: np.ndarray, spread: float, tolerance: float) -> int:

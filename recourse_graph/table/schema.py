@@ -15,15 +15,29 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
+from recourse_graph.jit import kernel
 from recourse_graph.messages import suggestion
 
+Truth = Any  # a bool, or an array of them
 NO_FLAG = "(none)"  # the level of a one-hot group in which no field is set
 
 
 @register_jitable
-def differs(one: Any, other: Any) -> Any:
+def differs(one: Any, other: Any) -> Truth:
     """Whether values differ, in a kernel or element by element. A missing one differs from none."""
     return np.abs(one - other) > 0
+
+
+@kernel
+def moved_columns(states: np.ndarray) -> np.ndarray:
+    """The columns in which any of the states differs from the first."""
+    columns, count = np.empty(states.shape[1], np.int64), 0
+    for j in range(states.shape[1]):
+        moved = False
+        for step in range(1, len(states)):
+            moved |= differs(states[step, j], states[0, j])
+        columns[count], count = j, count + moved
+    return columns[:count]
 
 
 @dataclass(frozen=True)
@@ -71,6 +85,16 @@ class Schema:
     @cached_property
     def is_category(self) -> np.ndarray:
         return np.array([column.levels is not None for column in self.columns])
+
+    @cached_property
+    def is_discrete(self) -> np.ndarray:
+        """Whether a column has no values between its levels: a category, or a two-valued number."""
+        return self.is_category | [column.two_valued or column.boolean for column in self.columns]
+
+    @cached_property
+    def is_nominal(self) -> np.ndarray:
+        """Whether a column is a category without an order."""
+        return np.array([not column.ordered for column in self.columns])
 
     @cached_property
     def spread(self) -> np.ndarray:

@@ -1,1 +1,0 @@
-"""The stages between the planner and the search, shared by every method."""

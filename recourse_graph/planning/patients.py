@@ -1,0 +1,123 @@
+"""The patients of one call, encoded."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from recourse_graph.graph.density import NO_STAY
+from recourse_graph.messages import listing
+from recourse_graph.planning.engine import Engine
+from recourse_graph.planning.options import read_constraints
+from recourse_graph.rules.constraints import Constraints
+from recourse_graph.table.decoding import decode
+from recourse_graph.table.encoding import encode_table
+from recourse_graph.table.schema import Schema
+from recourse_graph.table.sources import one_row, open_table
+
+
+class Patients(NamedTuple):
+    values: np.ndarray
+    labels: Sequence[Any]
+    stays: np.ndarray  # each one's own stay among the training stays, or NO_STAY
+    problems: dict[int, str]  # by position: why the row cannot be read
+
+    def part(self, begin: int, end: int) -> Patients:
+        problems = {i - begin: self.problems[i] for i in range(begin, end) if i in self.problems}
+        cut = slice(begin, end)
+        return Patients(self.values[cut], list(self.labels[cut]), self.stays[cut], problems)
+
+
+def read_patients(engine: Engine, table: Any, stays: Any) -> Patients:
+    """`stays` is one id for each row, or the name of the column that holds them."""
+    values, labels, problems = encode_table(engine.fitted.schema, table, "patients")
+    if isinstance(stays, str):
+        cells = open_table(table, "patients", [stays]).cells
+        if stays not in cells:
+            raise ValueError(f"stays: patients has no column {stays!r}.")
+        stays = cells[stays]
+    return Patients(values, labels, _stay_codes(engine, stays, len(values)), problems)
+
+
+def read_rules(engine: Engine, given: Any, count: int) -> list[Constraints]:
+    """The rules in force for each patient, from one set for all or a list with a set for each."""
+    if not isinstance(given, list | tuple | np.ndarray | pd.Series):
+        return [engine.in_force(read_constraints(given))] * count
+    if len(given) != count:
+        raise ValueError(
+            f"constraints: expected one set of rules for each of the {count} patients, got {len(given)}."
+        )
+    in_force = {}
+    for position, own in enumerate(sets := list(given)):
+        try:
+            if id(own) not in in_force:
+                in_force[id(own)] = engine.compiler(
+                    engine.in_force(read_constraints(own))
+                ).constraints
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"The rules of the patient at position {position}: {error}") from None
+    return [in_force[id(own)] for own in sets]
+
+
+def read_rows(engine: Engine, table: Any, stay: Any, what: str) -> Patients:
+    """Rows of one patient, all readable. In a list, later dicts need hold only what changes."""
+    if isinstance(table, list) and all(isinstance(row, Mapping | pd.Series) for row in table):
+        table = list(accumulate(table, partial(_changed, engine.fitted.schema, where=what)))
+        table = [dict(row.items()) for row in table]
+    values, labels, problems = encode_table(engine.fitted.schema, table, what)
+    if problems:
+        raise ValueError(next(iter(problems.values())))
+    return Patients(values, labels, _stay_codes(engine, None if stay is None else [stay], 1), {})
+
+
+def read_patient(engine: Engine, patient: Any, stay: Any) -> Patients:
+    rows = read_rows(engine, one_row(patient), stay, "The patient")
+    if len(rows.values) != 1:
+        raise ValueError(f"Expected one patient, got {len(rows.values)} rows; use plan_many.")
+    return rows
+
+
+def read_endpoint(engine: Engine, start: np.ndarray, endpoint: Any) -> np.ndarray:
+    """A whole row, or a dict or Series of the values that differ from the patient's."""
+    if isinstance(endpoint, Mapping | pd.Series):
+        cells = open_table(decode(engine.fitted.schema, start[None]), "The patient").cells
+        row = {name: column[0] for name, column in cells.items()}
+        endpoint = _changed(engine.fitted.schema, row, endpoint, "endpoint")
+    return read_patient(engine, endpoint, None).values[0]
+
+
+def _changed(schema: Schema, row: Any, changes: Any, where: str) -> dict[Hashable, Any]:
+    """The row with some values replaced. A one-hot group may be given the field to set."""
+    whole = all(field.name in changes for field in schema.fields)
+    new = dict(row.items())
+    for name, value in changes.items():
+        if whole or name in new:
+            new[name] = value
+        elif (column := schema.columns[schema.position(name, where)]).one_hot:
+            if value not in (levels := column.levels or ()):
+                raise ValueError(f"{where}: {name!r} takes one of {listing(levels)}.")
+            new |= {level: int(level == value) for level in levels}
+    return new
+
+
+def _stay_codes(engine: Engine, stays: Any, count: int) -> np.ndarray:
+    if stays is None:
+        return np.full(count, NO_STAY)
+    if engine.fitted.stay_ids is None:
+        raise ValueError("Leaving out a patient's own stay needs fit(X, groups=).")
+    given = list(stays) if isinstance(stays, Iterable) else [stays]
+    if len(given) != count:
+        raise ValueError(f"stays needs one id for each of the {count} patients, got {len(given)}.")
+    # A new patient's id is simply unknown, but "7" for 7 would silently let the stay in.
+    as_text = isinstance(engine.fitted.stay_ids[0], str)
+    if odd := [s for s in given if np.all(pd.notna(s)) and isinstance(s, str) != as_text]:
+        kind = "text" if as_text else "not text"
+        raise ValueError(
+            f"The stay id {listing(odd[:1])} cannot match: the ids in groups are {kind}."
+        )
+    return np.array([engine.stay_codes.get(stay, NO_STAY) for stay in given], dtype=np.int64)

@@ -1,0 +1,206 @@
+"""`Constraints` checked against a table, and turned into arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recourse_graph.messages import listing, show
+from recourse_graph.rules import checks
+from recourse_graph.rules.checks import RuleArrays, find_breaches
+from recourse_graph.rules.conditions import Condition
+from recourse_graph.rules.constraints import Constraints, Rule
+from recourse_graph.table.grid import Grid
+from recourse_graph.table.schema import Column, Schema
+
+ONE_COLUMN = {"immutable": checks.FROZEN, "increase_only": checks.UP, "decrease_only": checks.DOWN}
+Combinations = Callable[[int, int], np.ndarray]  # for two columns, the values that occur together
+
+
+class CompiledRules(NamedTuple):
+    constraints: Constraints
+    arrays: RuleArrays
+    sources: list[Rule]  # for each of the arrays' rows
+    weights: np.ndarray  # of each column's cost
+    ranges: np.ndarray  # [2, columns]: the lowest and highest new value
+
+    def broken(self, states: np.ndarray) -> list[tuple[int, Rule]]:
+        """The (step, rule) pairs that a plan breaks."""
+        found = np.argwhere(find_breaches(self.arrays, states)).tolist()
+        return [(step, self.sources[row]) for step, row in found]
+
+
+def stack_rules(sets: Sequence[RuleArrays]) -> RuleArrays:
+    """Several sets in arrays of one shape; no kernel reads the padding."""
+
+    def padded(parts: Sequence[np.ndarray]) -> np.ndarray:
+        stack = np.zeros((len(parts), max(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+        for layer, part in zip(stack, parts, strict=True):
+            layer[: len(part)] = part
+        return stack
+
+    return RuleArrays(*map(padded, zip(*sets, strict=True)))
+
+
+def condition_spans(column: Column, condition: Condition, where: str) -> list[tuple[float, float]]:
+    """A condition as closed intervals of internal values."""
+
+    def value(level: Any) -> float:
+        if column.levels is not None and level not in column.levels:
+            raise ValueError(
+                f"{where}: {level!r} is not among the levels {listing(column.levels)}."
+            )
+        if column.levels is None and not isinstance(level, Real):
+            raise ValueError(f"{where}: expected a number, got {level!r}.")
+        return float(level if column.levels is None else column.levels.index(level))
+
+    if isinstance(condition, frozenset):
+        return [(code, code) for code in sorted(map(value, condition))]
+    if not column.ordered:
+        raise ValueError(f"{where}: its levels have no order, so give a set of them, not a range.")
+    low, high = condition
+    span = -np.inf if low is None else value(low), np.inf if high is None else value(high)
+    if span[0] > span[1]:
+        raise ValueError(f"{where}: the low end {low!r} comes after the high end {high!r}.")
+    return [span]
+
+
+class RuleCompiler:
+    """Making one raises ValueError for a rule that does not suit the table."""
+
+    def __init__(
+        self, constraints: Constraints, schema: Schema, combinations: Combinations
+    ) -> None:
+        self.constraints, self.schema, self.combinations = constraints, schema, combinations
+        self.rows: list[tuple[int, int, int, int, int]] = []
+        self.sources: list[Rule] = []
+        self.terms: list[tuple[int, int, int]] = []
+        self.spans: list[tuple[float, float]] = []
+        self.named: list[list[int]] = []
+        self.max_step = np.full(len(schema.columns), np.inf)
+        self.weights = np.ones(len(schema.columns))
+        self.listed = schema.is_discrete.copy()
+        for rule in constraints.rules():  # the joint ones come after all others that have a row
+            self._add(rule)
+
+    def compile(self, table_grid: Grid) -> CompiledRules:
+        schema, rows = self.schema, np.array(self.rows, dtype=np.int64).reshape(-1, 5)
+        columns = table_grid.columns()
+        for j in {term[0] for term in self.terms}:
+            columns[j] = self._with_edges(j, columns[j])
+        direction = np.zeros(len(columns), np.int8)
+        for kind, j, _, term, _ in self.rows:
+            if kind == checks.FROZEN:
+                columns[j] = columns[j][:0]
+            elif kind == checks.BOUND:
+                low, high = np.array(self.spans[slice(*self.terms[term][1:])]).T[:, :, None]
+                columns[j] = columns[j][((columns[j] >= low) & (columns[j] <= high)).any(axis=0)]
+            elif kind in (checks.UP, checks.DOWN):
+                direction[j] = 1 if kind == checks.UP else -1
+        named = np.zeros((len(self.named), len(columns)), bool)
+        for marks, places in zip(named, self.named, strict=True):
+            marks[places] = True
+        arrays = RuleArrays(
+            rows,
+            np.array([len(rows) - len(named), len(rows)]),
+            np.array(self.terms, dtype=np.int64).reshape(-1, 3),
+            np.array(self.spans, dtype=np.float64).reshape(-1, 2),
+            named,
+            np.array(named.any(axis=0)),
+            *Grid.of(columns),
+            schema.is_nominal,
+            self.listed,
+            10.0**schema.decimals,
+            self.max_step,
+            direction,
+        )
+        ranges = np.array([(v[0], v[-1]) if len(v) else (np.inf, -np.inf) for v in columns]).T
+        return CompiledRules(self.constraints, arrays, self.sources, self.weights, ranges)
+
+    def _with_edges(self, j: int, values: np.ndarray) -> np.ndarray:
+        """A column's values, and those at and beside each edge of a condition on it."""
+        column = self.schema.columns[j]
+        if not len(values) or column.two_valued:
+            return values
+        scale = 10.0**column.decimals
+        edges = [span for place, a, b in self.terms if place == j for span in self.spans[a:b]]
+        beside = np.add.outer((np.array(edges) * scale).round(), [-1, 0, 1]).ravel() / scale
+        return np.union1d(values, beside[(beside >= values[0]) & (beside <= values[-1])])
+
+    def _add(self, rule: Rule) -> None:
+        places = [self.schema.position(name, rule.kind) for name in rule.columns]
+        if rule.kind == "mutable":
+            for j, name in enumerate(self.schema.names):
+                if j not in places:
+                    sentence = f"{name} cannot change, as it is not listed as mutable."
+                    self._row(Rule("mutable", (name,), None, sentence), checks.FROZEN, j)
+            return
+        j, column = places[0], self.schema.columns[places[0]]
+        where = f"{rule.kind}[{column.name!r}]"
+        if rule.kind in ("increase_only", "decrease_only", "max_step") and not column.ordered:
+            raise ValueError(
+                f"{where}: its levels have no order. Give it an ordered category dtype, or list "
+                "its levels in the planner's ordered=."
+            )
+        if rule.kind in ONE_COLUMN:
+            self._row(rule, ONE_COLUMN[rule.kind], j)
+        elif rule.kind == "costs":
+            self.weights[j] = rule.detail
+        elif rule.kind == "max_step":
+            finest = column.high - column.low if column.two_valued else 10.0**-column.decimals
+            if rule.detail < finest * (1 - checks.FUZZ):
+                raise ValueError(
+                    f"{where}: {show(rule.detail)} is finer than the column's precision, "
+                    f"{show(finest)}."
+                )
+            self.max_step[j] = rule.detail
+            self._row(rule, checks.STEP, j)
+        elif rule.kind == "bounds":
+            self.listed[j] |= isinstance(rule.detail, frozenset)
+            self._row(
+                rule, checks.BOUND, j, terms=self._add_terms({column.name: rule.detail}, rule)
+            )
+        else:
+            self.named.append(places)
+            self._add_joint(rule, places)
+
+    def _add_joint(self, rule: Rule, places: list[int]) -> None:
+        if rule.kind == "forbidden":
+            self._row(rule, checks.FORBIDDEN, places[0], terms=self._add_terms(rule.detail, rule))
+        elif rule.kind == "prerequisites":
+            to, needs = rule.detail.to, rule.detail.needs
+            trigger = -1 if to is None else self._add_terms({rule.columns[0]: to}, rule)[0]
+            self._row(rule, checks.PREREQUISITE, places[0], trigger, self._add_terms(needs, rule))
+        elif rule.kind == "linked":
+            self._row(rule, checks.LINKED, places[0], places[1], self._add_combinations(places))
+        elif self.schema.is_category[places].any():
+            raise ValueError(f"relations: {listing(rule.columns)} must both hold numbers.")
+        else:
+            lower, upper = places if rule.detail[0] == "<" else places[::-1]
+            self._row(rule, checks.AT_MOST if "=" in rule.detail else checks.BELOW, lower, upper)
+
+    def _add_combinations(self, places: list[int]) -> tuple[int, int]:
+        first = len(self.terms)
+        for pair in self.combinations(*places).tolist():
+            for j, value in zip(places, pair, strict=True):
+                self.terms.append((j, len(self.spans), len(self.spans) + 1))
+                self.spans.append((value, value))
+        return first, len(self.terms)
+
+    def _add_terms(self, conditions: Mapping[Hashable, Condition], rule: Rule) -> tuple[int, int]:
+        first = len(self.terms)
+        for name, condition in conditions.items():
+            j = self.schema.position(name, rule.kind)
+            spans = condition_spans(self.schema.columns[j], condition, f"{rule.kind}[{name!r}]")
+            self.terms.append((j, len(self.spans), len(self.spans) + len(spans)))
+            self.spans += spans
+        return first, len(self.terms)
+
+    def _row(
+        self, rule: Rule, kind: int, column: int, other: int = -1, terms: tuple[int, int] = (0, 0)
+    ) -> None:
+        self.rows.append((kind, column, other, *terms))
+        self.sources.append(rule)

@@ -1,0 +1,263 @@
+"""Each search's limits and prices, as arrays: what a state costs, and the nearest legal one.
+
+Rules, a method's own endpoints and the bars on an alternative all end up here, so the search
+knows nothing of where a limit came from, and patients with different rules run in lock-step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from recourse_graph.graph.support import NO_FLOOR
+from recourse_graph.jit import kernel, run_split
+from recourse_graph.rules.checks import (
+    COLUMN,
+    KIND,
+    LINKED,
+    PREREQUISITE,
+    RuleArrays,
+    joint_breaches,
+    rules_at,
+)
+from recourse_graph.table.grid import first_above, first_at_least
+from recourse_graph.table.schema import differs
+
+RETREAT = 1e6  # the price of meeting a rule by taking a change back, rather than adding one
+Positions = np.ndarray | Sequence[int]
+
+
+class Searches(NamedTuple):
+    """Every field but the last has an entry for each search. A patient may have several."""
+
+    starts: np.ndarray  # [searches, columns]: the patient
+    stays: np.ndarray  # their own stay, or NO_STAY
+    limits: np.ndarray  # [searches, 2, columns]: the lowest and highest new value at the end
+    way_limits: np.ndarray  # the same on the way there; both are empty where a column is fixed
+    required: np.ndarray  # whether the column must take a value within `limits`
+    barred: np.ndarray  # [searches, any, columns]: levels of unordered categories not to end at
+    change_prices: np.ndarray  # of changing a column at all
+    unit_prices: np.ndarray  # of moving it by one of its own units
+    floors: np.ndarray  # the least log densities
+    least_shares: np.ndarray  # of patients who must have gone a move's way
+    rule_sets: np.ndarray  # positions in `rules`
+    rules: RuleArrays  # stacked
+
+
+class Search(NamedTuple):
+    """One of `Searches`."""
+
+    start: np.ndarray
+    stay: int
+    low: np.ndarray
+    high: np.ndarray
+    required: np.ndarray
+    barred: np.ndarray
+    change_price: np.ndarray
+    unit_price: np.ndarray
+    floors: np.ndarray
+    least_share: float
+    rules: RuleArrays
+
+
+def subset(searches: Searches, chosen: Positions) -> Searches:
+    """A copy of the chosen searches, which may repeat."""
+    *arrays, rules = searches
+    return Searches._make([*(np.take(array, chosen, axis=0) for array in arrays), rules])
+
+
+@kernel
+def search_at(searches: Searches, i: int) -> Search:
+    return Search(
+        searches.starts[i], searches.stays[i], searches.limits[i, 0], searches.limits[i, 1],
+        searches.required[i], searches.barred[i], searches.change_prices[i],
+        searches.unit_prices[i], searches.floors[i], searches.least_shares[i],
+        rules_at(searches.rules, searches.rule_sets[i]),
+    )  # fmt: skip
+
+
+def confined(searches: Searches, ends: np.ndarray) -> Searches:
+    """The searches, each allowed only to drop and shrink the changes that lead to its end."""
+    near = np.where(searches.rules.nominal[0], ends, searches.starts)
+    low = np.maximum(searches.limits[:, 0], np.minimum(near, ends))
+    high = np.minimum(searches.limits[:, 1], np.maximum(near, ends))
+    return searches._replace(limits=limits_where(differs(ends, searches.starts), low, high))
+
+
+def pinned(searches: Searches, ends: np.ndarray) -> Searches:
+    """The searches, each bound to finish at exactly its end."""
+    moved = differs(ends, searches.starts)
+    return searches._replace(limits=limits_where(moved, ends, ends), required=moved)
+
+
+def on_the_way(searches: Searches) -> Searches:
+    """The searches with the limits of a state before the last."""
+    return searches._replace(limits=searches.way_limits, required=np.zeros_like(searches.required))
+
+
+def rules_only(search: Search) -> Search:
+    """The search with no regard for density or time."""
+    return search._replace(floors=np.full(len(search.floors), NO_FLOOR), least_share=0.0)
+
+
+def limits_where(free: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.stack([np.where(free, low, np.inf), np.where(free, high, -np.inf)], axis=1)
+
+
+def can_change(searches: Searches) -> np.ndarray:
+    """[searches, columns]"""
+    return searches.limits[:, 0] <= searches.limits[:, 1]
+
+
+def has_required(searches: Searches, owners: Positions, states: np.ndarray) -> np.ndarray:
+    """Whether each state holds the values that are required of its owner's end."""
+    low, high = searches.limits[owners, 0], searches.limits[owners, 1]
+    return (~searches.required[owners] | ((low <= states) & (states <= high))).all(axis=1)
+
+
+@kernel
+def column_cost(change_price: float, unit_price: float, start: float, value: float) -> float:
+    return change_price + abs(value - start) * unit_price if differs(value, start) else 0.0
+
+
+@kernel
+def cost(search: Search, end: np.ndarray) -> float:
+    """What the search minimises: distance, plus a price for each changed column."""
+    total = 0.0
+    for j in range(len(end)):
+        total += column_cost(search.change_price[j], search.unit_price[j], search.start[j], end[j])
+    return total
+
+
+@kernel
+def costs(searches: Searches, owners: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The cost of each end for its owner, a position in `searches`."""
+    out = np.empty(len(ends))
+    for i in range(len(ends)):
+        out[i] = cost(search_at(searches, owners[i]), ends[i])
+    return out
+
+
+@kernel
+def lowest_below(prices: np.ndarray, limit: float) -> int:
+    """The place of the lowest price below the limit, or -1. Near ties go to the first."""
+    place = -1
+    for entry in range(len(prices)):
+        if prices[entry] < limit - 1e-9:
+            place, limit = entry, prices[entry]
+    return place
+
+
+@kernel
+def fill_spans(search: Search, budget: float, spans: np.ndarray) -> None:
+    """For each column, the grid's positions that are within the limits and cost at most `budget`."""
+    grid, offsets = search.rules.grid, search.rules.offsets
+    for j in range(len(spans)):
+        price = search.unit_price[j]
+        reach = (budget - search.change_price[j]) / price if price > 0 else np.inf
+        low, high = (
+            max(search.low[j], search.start[j] - reach),
+            min(search.high[j], search.start[j] + reach),
+        )
+        spans[j, 0] = spans[j, 1] = first_at_least(grid, offsets[j], offsets[j + 1], low)
+        if low <= high:
+            spans[j, 1] = first_above(grid, spans[j, 0], offsets[j + 1], high)
+
+
+def project(searches: Searches, owners: Positions, rows: np.ndarray) -> np.ndarray:
+    """Each row as the nearest state that is legal for its owner, a position in `searches`.
+
+    This is how another patient's row is read as a pattern: the owner keeps what they cannot
+    change, the rest is clamped and rounded, and joint rules are met.
+    """
+    rows = np.array(rows, dtype=np.float64, order="C")
+    run_split(_project, len(rows), searches, np.asarray(owners, np.int64), rows, grain=1024)
+    return rows
+
+
+@kernel
+def _project(
+    begin: int, end: int, searches: Searches, owners: np.ndarray, rows: np.ndarray
+) -> None:
+    for i in range(begin, end):
+        search, row = search_at(searches, owners[i]), rows[i]
+        start, rules = search.start, search.rules
+        for j in range(len(row)):
+            low, high, wanted = search.low[j], search.high[j], row[j]
+            row[j] = min(max(start[j], low), high) if search.required[j] else start[j]
+            if low > high or not differs(wanted, start[j]):
+                continue
+            value = np.rint(min(max(wanted, low), high) * rules.ticks[j]) / rules.ticks[j]
+            if rules.listed[j]:
+                value = _nearest_value(
+                    rules.grid[rules.offsets[j] : rules.offsets[j + 1]], min(max(wanted, low), high)
+                )
+            allowed = low <= value <= high and (value == wanted or not rules.nominal[j])
+            for level in range(len(search.barred)):
+                allowed &= search.barred[level, j] != value
+            if allowed and (value - start[j]) * (wanted - start[j]) > 0:
+                row[j] = value
+        if not meet_joint_rules(search, row, len(row)):
+            for j in range(len(row)):
+                row[j] = start[j]
+
+
+@kernel
+def _nearest_value(values: np.ndarray, wanted: float) -> float:
+    if not len(values):
+        return np.nan
+    above = min(first_at_least(values, np.int64(0), len(values), wanted), len(values) - 1)
+    return values[above - (above > 0 and wanted - values[above - 1] < values[above] - wanted)]
+
+
+@kernel
+def meet_joint_rules(search: Search, end: np.ndarray, lead: int) -> bool:
+    """Add to `end` the least that the joint rules ask for; failing that, take changes back.
+
+    A column that is linked to `lead` follows it. False if the rules cannot be met.
+    """
+    rules = search.rules
+    first, last = rules.joint[0], rules.joint[1]
+    for _ in range(4 * (last - first + (rules.rows[last - 1, -1] if last else 0)) + 1):
+        row, count = first, 0
+        while row < last and count == 0:
+            count = joint_breaches(rules, row, search.start, end, end)
+            row += count == 0
+        if row == last:
+            return True
+        best_price, best_column, best_value = np.inf, -1, 0.0
+        for j in range(len(end)):
+            if rules.named[row - first, j] and (j != lead or rules.rows[row, KIND] != LINKED):
+                price, value = _cheapest_fix(search, row, count, end, j, best_price)
+                if price < best_price:
+                    best_price, best_column, best_value = price, j, value
+        if best_column < 0:
+            return False
+        end[best_column] = best_value
+    return False
+
+
+@kernel
+def _cheapest_fix(
+    search: Search, row: int, count: int, end: np.ndarray, j: int, best_price: float
+) -> tuple[float, float]:
+    """The price and value of column j that leave fewer than `count` breaches of a rule."""
+    rules, start, held = search.rules, search.start, end[j]
+    first, last, best_value = rules.offsets[j], rules.offsets[j + 1], held
+    triggers = rules.rows[row, KIND] == PREREQUISITE and rules.rows[row, COLUMN] == j
+    for way in range(-1, 2):  # outward from the value held: down, to the patient's own, and up
+        position = first_at_least(rules.grid, first, last, held) + min(way, 0)
+        while way == 0 or first <= position < last:
+            end[j] = rules.grid[position] if way else start[j]
+            retreats = triggers or (end[j] - held) * (held - start[j]) < 0
+            price = search.unit_price[j] * abs(end[j] - held) + RETREAT * retreats
+            legal = search.low[j] <= end[j] <= search.high[j] if way else not search.required[j]
+            if price < best_price and legal and joint_breaches(rules, row, start, end, end) < count:
+                best_price, best_value = price, end[j]
+            if way == 0 or price >= best_price:
+                break
+            position += way
+    end[j] = held
+    return best_price, best_value

@@ -1,0 +1,188 @@
+"""The second pass: the ways to turn a method's proposals into a plan, and climbing a ladder of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from recourse_graph.graph.support import lowest_floors, step_is_supported
+from recourse_graph.jit import map_split
+from recourse_graph.search.context import Context
+from recourse_graph.search.endpoint import Veto, cheapest_endpoints
+from recourse_graph.search.first_pass import BY_DENSITY, Proposal, nearest_accepted
+from recourse_graph.search.limits import Search, Searches, project, search_at, subset
+from recourse_graph.search.order import BEAM
+from recourse_graph.search.routes import blend, follow, waypoints
+
+PATIENCE = 16
+NARROW_BEAM = 1  # enough to show that an order exists
+LAST_WAYPOINTS = 4  # of a route, from one of which its endpoint must be in reach
+NO_PLAN = np.empty((0, 0))
+
+
+@dataclass
+class Progress:
+    """What a search has found so far; each stage builds on it."""
+
+    proposals: list[Proposal]
+    closest: np.ndarray  # the best-scoring state seen
+    margin: float = -np.inf  # its margin
+    endpoint: np.ndarray | None = None  # the cheapest accepted one, which may have no order
+
+    @classmethod
+    def of(cls, start: np.ndarray, proposals: list[Proposal]) -> Progress:
+        if proposals and proposals[0].accepted:
+            return cls(proposals, proposals[0].end, 0.0)
+        return cls(proposals, start)
+
+    @property
+    def seeds(self) -> list[np.ndarray]:
+        return [proposal.end for proposal in self.proposals]
+
+    @property
+    def route(self) -> list[int]:
+        return self.proposals[0].route if self.proposals else []
+
+
+class Draft(NamedTuple):
+    """A plan before the gate."""
+
+    states: np.ndarray
+    route: list[int]
+    allowed: tuple[str, ...] = ()  # what its search was allowed to give up
+
+
+# For each search, the states of a plan; none where the stage fails.
+Stage = Callable[[Context, Searches, Sequence[Progress]], list[np.ndarray]]
+
+
+class Rung(NamedTuple):
+    stage: Stage
+    gives_up: tuple[str, ...] = ()
+
+
+def climb(
+    ladder: Sequence[Rung], context: Context, searches: Searches, progress: Sequence[Progress]
+) -> list[Draft | None]:
+    """Take each rung in turn, with the searches that still have no plan."""
+    drafts: list[Draft | None] = [None] * len(progress)
+    for stage, gives_up in ladder:
+        waiting = [i for i, draft in enumerate(drafts) if draft is None]
+        if not waiting or (gives_up == ("time",) and not context.timed):
+            continue
+        rest = relaxed(context, subset(searches, waiting), gives_up)
+        for i, states in zip(
+            waiting, stage(context, rest, [progress[i] for i in waiting]), strict=True
+        ):
+            if len(states) > 1:
+                drafts[i] = Draft(states, progress[i].route, gives_up)
+    return drafts
+
+
+def relaxed(context: Context, searches: Searches, gives_up: tuple[str, ...]) -> Searches:
+    if "time" in gives_up:
+        searches = searches._replace(least_shares=np.zeros_like(searches.least_shares))
+    if "density" in gives_up:
+        searches = searches._replace(floors=lowest_floors(context.graph.support, searches.floors))
+    return searches
+
+
+def direct(context: Context, searches: Searches, progress: Sequence[Progress]) -> list[np.ndarray]:
+    """Find the cheapest endpoint, and order its changes."""
+    found = note_endpoints(context, searches, progress)
+    return map_split(lambda i: _ordered(context, search_at(searches, i), found[i]), len(found))
+
+
+def note_endpoints(
+    context: Context, searches: Searches, progress: Sequence[Progress]
+) -> np.ndarray:
+    """Each search's cheapest endpoint, or its start if there is none; `progress` keeps them too."""
+    found = cheapest_endpoints(context, searches, [own.seeds for own in progress])
+    for own, end, accepted, closest, margin in zip(progress, *found, strict=True):
+        own.endpoint = end if accepted else own.endpoint
+        if margin > own.margin:
+            own.closest, own.margin = closest, margin
+    return found.ends
+
+
+def widen(context: Context, searches: Searches, progress: Sequence[Progress]) -> list[np.ndarray]:
+    """Where the model has accepted no state yet, do the same from the best of many more nodes."""
+    plans = {}
+    if lost := [i for i, own in enumerate(progress) if own.endpoint is None]:
+        rest = subset(searches, lost)
+        wider = nearest_accepted(context, rest, BY_DENSITY, keep=6, n_goals=512, n_others=0)
+        for i, proposals in zip(lost, wider, strict=True):
+            progress[i].proposals = proposals
+        plans = dict(zip(lost, direct(context, rest, [progress[i] for i in lost]), strict=True))
+    return [plans.get(i, NO_PLAN) for i in range(len(progress))]
+
+
+def reseed(
+    context: Context, searches: Searches, progress: Sequence[Progress], patience: int = PATIENCE
+) -> list[np.ndarray]:
+    """Search again from denser places, and take only an endpoint whose changes have an order."""
+    each = [search_at(searches, i) for i in range(len(progress))]
+    narrow: dict[int, np.ndarray] = {}
+
+    def has_order(i: int, end: np.ndarray) -> bool:
+        if len(states := _ordered(context, each[i], end, NARROW_BEAM)):
+            narrow[i] = states
+        return len(states) > 0
+
+    ends = _search_again(context, searches, progress, Veto(has_order, patience))
+    plans = {i: _ordered(context, each[i], end) for i, end in ends.items()}
+    return [plans[i] if len(plans.get(i, ())) else narrow.get(i, NO_PLAN) for i in range(len(each))]
+
+
+def along_route(
+    context: Context, searches: Searches, progress: Sequence[Progress]
+) -> list[np.ndarray]:
+    """Follow the first pass's route, to the cheapest endpoint that is in reach of its last part."""
+    each = [search_at(searches, i) for i in range(len(progress))]
+    routes = [blend(context, own.route, s.stay) for own, s in zip(progress, each, strict=True)]
+
+    def in_reach(i: int, end: np.ndarray) -> bool:
+        last = waypoints(searches, i, routes[i][-LAST_WAYPOINTS:], end)[-2::-1]
+        patient = context.graph.support, each[i].floors, each[i].stay
+        return not context.discloses(each[i], end[None]) and any(
+            step_is_supported(*patient, point, end) for point in last
+        )
+
+    ends = _search_again(context, searches, progress, Veto(in_reach, PATIENCE))
+    plans = {
+        i: follow(context, each[i], waypoints(searches, i, routes[i], end))
+        for i, end in ends.items()
+    }
+    return [plans.get(i, NO_PLAN) for i in range(len(each))]
+
+
+def _search_again(
+    context: Context, searches: Searches, progress: Sequence[Progress], veto: Veto
+) -> dict[int, np.ndarray]:
+    """For the searches that have an endpoint, the cheapest that passes the veto, if one is found.
+
+    They start from it, from the proposals, and from between those, where data tend to be dense.
+    """
+    stuck, seeds = [], []
+    for i, own in enumerate(progress):
+        if (end := own.endpoint) is not None:
+            nodes = [proposal.route[-1] for proposal in own.proposals if proposal.route]
+            others = [*blend(context, nodes, searches.stays[i], context.goal_nodes), *own.seeds]
+            slides = ~searches.rules.listed[searches.rule_sets[i]]
+            halfway = np.where(slides, (end + (others or [end])[0]) / 2, end)
+            rows = [end, np.where(end == searches.starts[i], end, halfway), halfway, *others]
+            stuck.append(i)
+            seeds.append(project(searches, np.full(len(rows), i), np.array(rows)))
+    if not stuck:
+        return {}
+    among_stuck = veto._replace(admits=lambda n, end: veto.admits(stuck[n], end))
+    again = cheapest_endpoints(context, subset(searches, stuck), seeds, among_stuck)
+    return {i: end for i, end, found in zip(stuck, again.ends, again.found, strict=True) if found}
+
+
+def _ordered(context: Context, search: Search, end: np.ndarray, beam: int = BEAM) -> np.ndarray:
+    states = context.order(search, search.start, end, beam)
+    return NO_PLAN if context.discloses(search, states) else states

@@ -1,0 +1,51 @@
+"""The constants that decide what advice is given, each with its reason.
+
+Those that only bound time or memory stand beside the code that they bound. Lengths are in standard
+deviations (SD) of a column.
+"""
+
+# The cost of a plan.
+CHANGE_PRICE = 0.6  # SD, for each changed column: a long list of small changes is hard to follow
+GRID_VALUES = 160  # tried for a column; among common values they lie about 0.03 SD apart
+
+# Density in all related columns.
+DENSITY_FLOOR = 0.02  # the share of real rows that lie in emptier places than a plan may
+DENSITY_NOISE = 0.3  # of a log density that about ten rows carry; a floor allows for it
+START_SLACK = 0.1  # a patient who starts below a floor may go this much further out
+VOID_DISTANCE = 0.4  # from the nearest row; any nearer place is rare at worst, never a void
+SETTING_SHARE = 0.02  # a value this common is a setting, such as a dose of 0
+SETTING_GAP = 0.2  # a wider gap beside a setting is leapt, not crossed
+UNRELATED_SHARE = 0.75  # of squared distance to neighbours; beyond it, such columns are left out
+
+# Density in one column, or in two that are tied.
+TIE_STRENGTH = 0.04  # the share of one's entropy that the other explains: a correlation near 0.4
+TIE_CHANCE = 1e-3  # that a column which is independent of all others gets a tie
+TIES_PER_COLUMN = 4  # the strongest; further ones mostly repeat them
+PAIR_BANDWIDTH = 0.2  # finer, and the gaps between charted values would look like voids
+LEVEL_BANDWIDTH = 0.12  # against a level, whose rows all lie on one line, less smoothing will do
+PAIR_ROWS = 4000  # with fewer rows, both bandwidths widen
+PAIR_FLOOR = -3.8  # the log density 2.75 bandwidths from a lone row, so that only a void fails
+
+# The order of actions.
+ORDER_BANDWIDTH = 0.45  # wide enough that a sample of rows gives a smooth density
+JOINT_STEP_COST = 50.0  # outweighs any density, so changes share a step only when they must
+TIME_WEIGHT = 2.0  # of the direction of time against density, which cannot see it
+PRIOR_MOVES = 3.0  # assumed each way, so that scarce transitions leave the order to density
+LEAST_SHARE = 0.3  # a move is against time if fewer went its way; noise alone gives about a half
+
+# Alternatives.
+REUSE_PRICES = (0.0, 0.5, 2.0)  # one search each: the extra price of a column already in use
+EASED_SHARE = 0.75  # of the best plan's change, which a plan that eases it may still make
+QUALITY_POWER = 0.5  # quality falls slowly with cost, so that a really different plan can win
+EASED_QUALITY = 0.01  # relative; a plan that only eases another is chosen last
+
+# Other patients' privacy.
+FEWEST_STAYS = 5  # behind a duration or a rare set of values; fewer could be one patient's
+MATCH_CHANCE = 0.02  # values that chance would match with a training row less often are a copy
+MATCH_LEAD = 1.5  # unless it shares them all, that row must share this much more than others do
+
+# Wild cells: typos, which must not set a column's scale, range or precision.
+WILD_GAP = 3  # times the others' reach from the median; a laboratory value's long tail stays inside
+WILD_SHARE = 0.02  # of a column's cells, at most; more are a group of patients
+WILD_REPEATS = 0.001  # each such share of cells needs the gap once more, as repeats may be real
+WILD_FEWEST_OTHERS = 20  # fewer cells do not show what a column's usual values are
