@@ -1,7 +1,5 @@
 """Writing a file so that a failure or Ctrl-C leaves the earlier one whole."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Iterator

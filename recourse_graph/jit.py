@@ -1,7 +1,5 @@
 """Compiling kernels, and running them on several cores."""
 
-from __future__ import annotations
-
 import inspect
 import zlib
 from collections.abc import Callable
@@ -13,25 +11,25 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 
 ALLOCATIONS = {"empty", "zeros", "ones", "full", "copy"}
-NO_ARRAYS = {"None", "bool", "int", "float", "np.float32", "tuple[float, float]", "Truth"}
+NO_ARRAYS = {None, bool, int, float, np.float32, tuple[float, float], Any}
 _SPLITTING = ContextVar("splitting", default=False)  # work that is split is not split again
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
     names = function.__code__.co_names
     used = [getattr(value, "py_func", value) for value in map(function.__globals__.get, names)]
-    callees = list(filter(inspect.isfunction, used))
+    callees: list[Any] = list(filter(inspect.isfunction, used))
     # Numba's cache misses edits in other files, so what a kernel uses stamps its name in the cache.
     stamp = zlib.crc32(repr([value for value in used if isinstance(value, int | float)]).encode())
     for callee in callees:
-        stamp = zlib.crc32(
-            Path(inspect.getfile(callee)).read_bytes() + callee.__qualname__.encode(), stamp
-        )
+        source = Path(inspect.getfile(callee)).read_bytes()
+        stamp = zlib.crc32(source + callee.__qualname__.encode(), stamp)
     function.__qualname__ += f"_{stamp:08x}"
     # Counting references to arrays took a fifth of a search; only a kernel that owns one needs to.
-    returns = {f.__annotations__["return"] for f in (function, *callees)}
+    returns = {inspect.get_annotations(f, eval_str=True)["return"] for f in (function, *callees)}
     options["_nrt"] = bool(ALLOCATIONS.intersection(names) or returns - NO_ARRAYS)
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:

@@ -1,7 +1,5 @@
 """Wording and small checks shared by errors and printouts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real

@@ -95,11 +95,9 @@ class RecoursePlanner:
         random_state: int = 0,
     ) -> None:
         self.model, self.n_jobs = model, n_jobs
-        columns: Any = categorical, ordered, one_hot
-        graph = neighbors, n_neighbors, max_nodes
         self.options = Options(
-            target, threshold, constraints, columns[0], columns[1], columns[2], learn_rules,
-            *graph, max_steps, random_state, change_price, density_floor,
+            target, threshold, constraints, categorical, ordered, one_hot, learn_rules, neighbors,
+            n_neighbors, max_nodes, max_steps, random_state, change_price, density_floor,
         )  # fmt: skip
         self._fitted_engine: Engine | None = None
 
@@ -129,14 +127,11 @@ class RecoursePlanner:
         whose rows then supply neither route nor evidence. `constraints` and `threshold` stand in
         for the planner's in this call. Raises ValueError for a row that cannot be planned for.
         """
-        request, rules = (
-            _request(method, n_plans, refine),
-            self._engine.in_force(read_constraints(constraints)),
-        )
+        request = _request(method, n_plans, refine)
+        rules = self._engine.in_force(read_constraints(constraints))
         settings = self._settings(request, rules, threshold)
-        recourse = answer(
-            self._engine, read_patient(self._engine, patient, stay), request, [settings]
-        )[0]
+        row = read_patient(self._engine, patient, stay)
+        [recourse] = answer(self._engine, row, request, [settings])
         if recourse.status == "invalid":
             raise ValueError(recourse.reason)
         return recourse
@@ -157,10 +152,8 @@ class RecoursePlanner:
         `stays` is one id for each patient, or the name of the column that holds them.
         `constraints` is one set of rules, or a list with a set for each patient in order.
         """
-        request, rows = (
-            _request(method, n_plans, refine),
-            read_patients(self._engine, patients, stays),
-        )
+        request = _request(method, n_plans, refine)
+        rows = read_patients(self._engine, patients, stays)
         rules = read_rules(self._engine, constraints, len(rows.values))
         distinct = {id(own): own for own in rules} or {0: self.rules}
         settings = self._settings(request, shared_rules(list(distinct.values())), threshold)
@@ -254,14 +247,11 @@ class RecoursePlanner:
         return to_networkx(graph, graph.edges.weights(chosen.weights, chosen.epsilon))
 
     def reference_rows(self, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
-        """For plots: the graph's rows, encoded like `plan.values`, and which meet the plan's goal."""
-        fitted, goal = (
-            self._engine.fitted,
-            self._engine.goal_at(plan.settings.threshold if plan.settings else None),
-        )
-        if [(c.name, c.levels) for c in fitted.schema.columns] != [
-            (c.name, c.levels) for c in plan.schema.columns
-        ]:
+        """For plots: the graph's rows, encoded like `plan.values`, and which meet its goal."""
+        fitted = self._engine.fitted
+        goal = self._engine.goal_at(plan.settings.threshold if plan.settings else None)
+        ours, its = ([(c.name, c.levels) for c in s.columns] for s in (fitted.schema, plan.schema))
+        if ours != its:
             raise ValueError(
                 "The plan has other columns than this planner; pass the one that made it."
             )
@@ -288,11 +278,9 @@ class RecoursePlanner:
         return self
 
     def _settings(self, request: Request, rules: Constraints, threshold: float | None) -> Settings:
-        goal, (method, n_plans, refine), options = (
-            self._engine.goal_at(threshold),
-            request,
-            self.options,
-        )
+        goal = self._engine.goal_at(threshold)
+        method, n_plans, refine = request
+        options = self.options
         return Settings(
             str(goal), *goal, rules, method.name, asdict(method), n_plans, refine,
             options.random_state, self._engine.fitted.time_unit, __version__,

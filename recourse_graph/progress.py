@@ -1,7 +1,5 @@
 """Progress on long jobs: shown on a terminal or in a notebook, silent otherwise."""
 
-from __future__ import annotations
-
 import shutil
 import sys
 

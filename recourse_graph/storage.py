@@ -4,8 +4,6 @@ Every key and array is named here, so the format does not change with the code's
 a file never names a class to build or code to run. docs/saving.md describes it.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import zipfile
@@ -47,7 +45,7 @@ ARGUMENTS = (
     "target threshold constraints categorical ordered one_hot learn_rules neighbors n_neighbors "
     "max_nodes max_steps random_state change_price density_floor"
 )
-# Each array's type and shape, in which a word is the same size throughout; and its name in format 1.
+# Each array's type, its shape (a word is the same size throughout), and its name in format 1.
 ARRAYS: dict[str, tuple[type, tuple[str | int, ...], str | None]] = {
     "grid/values": (np.float64, ("grid",), None),
     "grid/offsets": (np.int64, ("columns + 1",), None),

@@ -51,6 +51,23 @@ def fit(table=None, model=None, rules=FREE, target=1, **options):
     return planner.fit(grid() if table is None else table)
 
 
+def horseshoe(noise_columns=0):
+    rng = np.random.default_rng(3)
+    angle, radius = rng.uniform(0.6, 5.7, 2000), rng.normal(5, 0.35, 2000)
+    table = pd.DataFrame({"x": radius * np.cos(angle), "y": radius * np.sin(angle)}).round(3)
+    table = table.assign(**{f"n{i}": rng.integers(0, 2, 2000) for i in range(noise_columns)})
+    planner = RecoursePlanner(lambda t: np.minimum(t["x"], -t["y"]), (2.5, None), constraints=FREE)
+    return planner.fit(table), table, table[(angle < 1) & (abs(radius - 5) < 0.3)].head(8)
+
+
+def most_shared(plan, table):
+    """The most new values that any state of a plan has in common with one row of the table."""
+    start, *later = plan.states.to_numpy()
+    return max(
+        ((table.to_numpy() == state) & (state != start)).sum(axis=1).max() for state in later
+    )
+
+
 def rows(states):
     """A pandas or polars frame as dicts, with None for a missing value."""
     records = states.to_dict("records") if isinstance(states, pd.DataFrame) else states.to_dicts()

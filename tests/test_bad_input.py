@@ -152,9 +152,9 @@ def test_a_broken_model_is_not_called_for_every_row():
 
     planner = fit()
     planner.model.formula, planner.model.calls = offline, []
-    cohort = planner.plan_many(pd.concat([TABLE] * 5))
-    assert all(r.status == "invalid" and "service is down" in r.reason for r in cohort)
-    assert len(planner.model.calls) < 50
+    with pytest.raises(RuntimeError, match="service is down"):
+        planner.plan_many(pd.concat([TABLE] * 5))
+    assert len(planner.model.calls) == 2
 
 
 @pytest.mark.parametrize("patients", [TABLE[:0], [], np.empty((0, 3))])

@@ -301,3 +301,13 @@ def test_study_of_real_patients_advises_no_harm():
     ).empty
     assert actions.query("feature == 'HR' and (60 <= start <= 100 or not 60 <= end <= 100)").empty
     assert len(list(Path("output").glob("*.png"))) == 7
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_typo_in_the_training_file_is_named_in_one_line(train, capsys):
+    train.assign(MAP=train["MAP"].mask(train.index == 7, 9999)).to_csv("train.csv", index=False)
+    assert all(result.plans for result in planned(PLAN))
+    [line] = capsys.readouterr().err.splitlines()
+    assert (
+        line.startswith("recourse-graph: warning: ") and "'MAP' (9999; otherwise 50 to 99)" in line
+    )

@@ -1,11 +1,13 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import ast
 import doctest
 import importlib
 import pkgutil
 import re
 import shlex
 import shutil
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import matplotlib
@@ -58,3 +60,20 @@ def test_docstring_examples_run(tmp_path, monkeypatch):
     results = [doctest.testmod(importlib.import_module(name)) for name in MODULES]
     assert sum(result.failed for result in results) == 0
     assert sum(result.attempted for result in results) > 10
+
+
+def test_imports_run_one_way_down_the_architecture_table():
+    table = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.M)
+    depth = {
+        name: n for n, row in enumerate(table) for name in re.findall(r"`(\w+)(?:/|\.py)`", row)
+    }
+    imports = {}
+    for name in MODULES:
+        tree = ast.parse(Path(importlib.import_module(name).__file__).read_text("utf-8"))
+        imports[name] = {n.module for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)} & {
+            *MODULES
+        }
+        for other in imports[name]:
+            own, used = (depth.get(m.split(".")[1], len(table)) for m in (name, other))
+            assert own <= used, f"{name} imports {other}"
+    assert len(list(TopologicalSorter(imports).static_order())) == len(MODULES)

@@ -15,6 +15,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from cases import horseshoe
 
 from recourse_graph import Constraints, Prerequisite, RecoursePlanner
 from recourse_graph.atomic import atomic_write
@@ -256,6 +257,19 @@ def test_no_csv_cell_runs_as_a_formula(one):
     table = grid().rename(columns={"map": "=map", "lactate": "@lactate"})
     rows = csv.DictReader(io.StringIO(fit(table).plan(table.iloc[19]).to_csv()))
     assert {row["feature"][0] for row in rows} == {"'"}
+
+
+def test_exported_values_are_the_plans_and_no_training_rows():
+    planner, table, people = horseshoe()
+    cohort = planner.plan_many(people)
+    frames = [cohort.to_frame(), pd.read_csv(io.StringIO(cohort.to_csv()))]
+    for recourse, stored in zip(cohort, strict(cohort.to_json())["patients"], strict=True):
+        own = [frame[frame["patient"] == recourse.label] for frame in frames]
+        for actions in [*own, pd.DataFrame(stored["plans"][0]["actions"])]:
+            states = actions.pivot(index="step", columns="feature", values="end").ffill()
+            states = states.fillna(recourse.patient)
+            np.testing.assert_array_equal(states, recourse.plans[0].states[1:])
+            assert len(states) > 2 and not len(states.merge(table))
 
 
 @pytest.mark.parametrize("export", EXPORTS)

@@ -1,14 +1,18 @@
 """The density graph, against scikit-learn and networkx."""
 
+from itertools import pairwise
+
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 from cases import FREE, PATIENT, Formula, all_states, fit, grid
 from scipy.stats import spearmanr
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KernelDensity, NearestNeighbors
 
-from recourse_graph import RecoursePlanner
+from recourse_graph import Constraints, RecoursePlanner
+from recourse_graph.datasets import ICU_FEATURES, make_icu
 from recourse_graph.graph.density import density_at_rows
 from recourse_graph.graph.embedding import embed
 from recourse_graph.methods import Graph
@@ -101,9 +105,61 @@ def test_face_variants_weigh_by_length_alone():
     assert all(edge["weight"] == edge["length"] for edge in short)
 
 
-@pytest.mark.parametrize("method", [Graph("knn"), Graph("epsilon"), Graph("epsilon", 1.0)])
-def test_face_variants_plan(grid_planner, method, refine):
-    assert grid_planner.plan(PATIENT, method=method, refine=refine).plans[0].scores[-1] >= 0.5
+@pytest.mark.parametrize("method", [Graph("knn"), Graph("epsilon"), Graph("epsilon", 0.15)])
+def test_a_route_is_the_shortest_under_the_chosen_weights(method):
+    planner = planner_for(table := blob(1500, 2).round(2))
+    graph, usual = planner.to_networkx(method), planner.to_networkx()
+    goals = [n for n, node in graph.nodes(data=True) if node["score"] >= 1 and node["dense"]]
+    patients = table.query("-1 < x0 < -0.5 and -2 < x1 < 2").head(20)
+    routes = [r.plans[0].route for r in planner.plan_many(patients, method=method, refine=False)]
+    for route in routes:
+        lengths = nx.single_source_dijkstra_path_length(graph, route[0])
+        shortest = min(lengths.get(goal, np.inf) for goal in goals)
+        assert nx.path_weight(graph, route, "weight") == pytest.approx(shortest)
+    longest = max(usual.edges[edge]["length"] for route in routes for edge in pairwise(route))
+    assert (longest <= 0.15) == (method.epsilon == 0.15)
+
+
+@pytest.mark.parametrize("n_unrelated", [0, 30, 100, 300])
+def test_unrelated_columns_do_not_hide_a_void(n_unrelated):
+    cohort = make_icu(300)
+    noise = np.random.default_rng(0).normal(size=(len(cohort), n_unrelated)).round(2)
+    table = cohort[ICU_FEATURES].join(pd.DataFrame(noise).add_prefix("lab"))
+    rules = Constraints(mutable=ICU_FEATURES[2:])
+    planner = RecoursePlanner(lambda t: t["GCS"] + t["MAP"] / 9, (20, None), constraints=rules)
+    planner.fit(table, groups=cohort["stay"])
+    patients = table.query("MechVent == 1 and GCS <= 7").head(20).to_dict("records")
+
+    def supported(changes):
+        return sum(planner.check_endpoint(p, changes(p)).supported.all() for p in patients)
+
+    assert supported(lambda p: {"MAP": 95, "SysBP": 70}) == 0
+    assert supported(lambda p: {"MechVent": 0}) == 0
+    assert supported(lambda p: {"MAP": p["MAP"] + 3, "SysBP": p["SysBP"] + 4}) >= 18
+
+
+def test_the_order_of_rows_plays_no_part():
+    cohort = make_icu(150)
+    model = RandomForestClassifier(20, random_state=0).fit(
+        cohort[ICU_FEATURES[2:]], cohort["ready"]
+    )
+
+    def actions(table):
+        planner = RecoursePlanner(model, 1, constraints=FREE).fit(table, "stay", "hour")
+        return planner.plan_many(cohort.query("hour == 4").head(60)).to_frame()
+
+    assert actions(cohort)["step"].count() > 100
+    pd.testing.assert_frame_equal(actions(cohort.sample(frac=1, random_state=1)), actions(cohort))
+
+
+def test_a_higher_density_floor_keeps_plans_in_denser_places():
+    def plan(floor):
+        goal, settings = (2.2, None), {"constraints": FREE, "density_floor": floor}
+        planner = RecoursePlanner(lambda t: t["x0"] + 0.45 * t["x1"], goal, **settings)
+        return planner.fit(blob(2000, 2)).plan({"x0": 0, "x1": 0}).plans[0]
+
+    usual, strict = plan(0.02), plan(0.25)
+    assert (usual.changed, strict.changed, strict.relaxed) == (["x0"], ["x0", "x1"], ())
 
 
 def test_duplicates_change_neither_density_nor_plans(grid_planner):

@@ -175,7 +175,7 @@ def test_dice_diversity_widens_the_spread_before_and_after_snapping():
     model = SVC().fit(X, labels)
     planner = fit(model.decision_function, X, 0.5)
     patient, before, after = {"a": 0.0, "b": 1.0}, [], []
-    for weight in (0.1, 1, 5):
+    for weight in (0.1, 0.5, 5):
         dice = Dice(proximity=0, diversity=weight)
         found, plans = planner.generate(patient, dice, 5), planner.plan(patient, 5, dice, False)
         assert found.accepted.all() and len(plans.plans) == 5

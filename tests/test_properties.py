@@ -1,4 +1,6 @@
-"""Whatever the table, model and rules, a plan that is returned is sound."""
+"""Whatever the table, model and rules, plans are sound, and plain ones are not missed."""
+
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -104,6 +106,24 @@ def test_plans_are_sound_and_blocking_rules_really_block(data, table, method, re
             freer = rules.lifted(recourse.blocking)
             again = planner.plan(patient, 1, method, refine, constraints=freer)
             assert_sound(again, patient, model, freer, 0.55)
+
+
+@QUICK
+@given(st.data(), tables(), st.sampled_from(list(METHODS)))
+def test_a_plan_is_found_wherever_one_supported_change_would_do(data, table, method):
+    rules, model = data.draw(rule_sets(table)), data.draw(models(table))
+    planner = fit(table, model, rules, threshold=0.55)
+    for patient, recourse in zip(
+        rows(table[:5]), planner.plan_many(table[:5], 1, method), strict=True
+    ):
+        if recourse.status == "not_found":
+            known = [name for name in table if patient[name] is not None]
+            ends = [patient | {n: v} for n in known for v in table[n].dropna().unique()[:8].round()]
+            ends = [end for end in ends if not faults([patient, end], rules)]
+            met = model.predict_proba(pd.DataFrame([patient, *ends], dtype=float))[1:, 1] >= 0.6
+            for end in compress(ends, met):
+                inside = all(table[n].min() <= end[n] <= table[n].max() for n in known)
+                assert not (inside and planner.check([patient, end]).supported.all()), end
 
 
 @QUICK

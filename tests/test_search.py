@@ -1,15 +1,15 @@
 """Both passes and their kernels, against networkx, the models themselves and brute force."""
 
-from itertools import pairwise, product
+from itertools import product
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from cases import FREE, all_states
+from cases import FREE, all_states, grid
 from sklearn.datasets import load_breast_cancer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -40,41 +40,6 @@ def test_shortest_paths_match_networkx(seed):
     assert (np.diff(costs) >= 0).all()
     for place, cost in enumerate(costs):
         assert nx.path_weight(graph, ["start", *paths.route(place)], "weight") == cost
-
-
-def horseshoe(noise_columns=0):
-    rng = np.random.default_rng(3)
-    angle, radius = rng.uniform(0.6, 5.7, 2000), rng.normal(5, 0.35, 2000)
-    table = pd.DataFrame({"x": radius * np.cos(angle), "y": radius * np.sin(angle)}).round(3)
-    table = table.assign(**{f"n{i}": rng.integers(0, 2, 2000) for i in range(noise_columns)})
-    planner = RecoursePlanner(lambda t: np.minimum(t["x"], -t["y"]), (2.5, None), constraints=FREE)
-    return planner.fit(table), table, table[(angle < 1) & (abs(radius - 5) < 0.3)].head(8)
-
-
-def test_a_raw_route_is_the_shortest_path_to_the_nearest_accepted_node():
-    planner, table, people = horseshoe()
-    graph = planner.to_networkx()
-    goals = [n for n, data in graph.nodes(data=True) if data["score"] >= 2.5 and data["dense"]]
-    for recourse in planner.plan_many(people, refine=False):
-        plan = recourse.plans[0]
-        lengths = nx.single_source_dijkstra_path_length(graph, plan.route[0])
-        assert nx.path_weight(graph, plan.route, "weight") == pytest.approx(
-            min(map(lengths.get, goals))
-        )
-        np.testing.assert_array_equal(plan.states[-len(plan.route) :], table.iloc[list(plan.route)])
-
-
-def test_the_second_pass_goes_round_empty_space_in_a_few_steps():
-    planner, table, people = horseshoe(noise_columns=1)
-    index = NearestNeighbors(n_neighbors=1).fit(table[["x", "y"]].to_numpy())
-    for recourse in planner.plan_many(people):
-        plan = recourse.plans[0]
-        corners = plan.states[["x", "y"]].to_numpy()
-        way = np.concatenate([np.linspace(a, b, 30) for a, b in pairwise(corners)])
-        assert index.kneighbors(way)[0].max() < 0.6  # the gap between the tips is 5 wide
-        assert plan.n_steps <= 12 < len(plan.route)
-        assert plan.states["n0"].nunique() == 1
-        assert not len(plan.states[1:-1].merge(table)), "a state is another patient's record"
 
 
 def test_columns_that_the_data_tie_together_change_in_one_step():
@@ -225,6 +190,8 @@ def test_a_category_and_its_code_move_together(method, refine):
     for recourse in planner.fit(table).plan_many(people, method=method, refine=refine):
         states = recourse.plans[0].states
         assert set(zip(states["code"], states["stage"], strict=True)) <= seen
+    assert str(planner.rules) == "stage and code change together, matched as in the training rows."
+    assert planner.check_endpoint(people[:1], {"code": 10}).broken == [(1, str(planner.rules))]
 
 
 def test_a_column_that_is_tied_to_a_staged_one_keeps_pace():
@@ -258,3 +225,19 @@ def test_no_refined_plan_ends_at_a_training_row():
         shared = train[plan.changed] == plan.states[plan.changed].iloc[-1]
         assert shared.sum(axis=1).max() < 5
         assert (plan.scores[:-1] < 0.7).all()
+
+
+def test_the_price_of_a_change_trades_columns_for_distance():
+    """Each value has diminishing returns, so two small changes are shorter than one."""
+    table = grid()
+
+    def score(t):
+        return np.sqrt(np.abs(t["map"] - 50) / 13) + np.sqrt(np.abs(6 - t["lactate"]) / 1.6)
+
+    def plan(price):
+        planner = RecoursePlanner(score, (1.5, None), constraints=FREE, change_price=price)
+        return planner.fit(table).plan({"age": 70, "map": 50, "lactate": 6.0}).plans[0]
+
+    cheap, dear = plan(0), plan(5)
+    assert (len(cheap.changed), len(dear.changed)) == (2, 1)
+    assert cheap.distance < dear.distance

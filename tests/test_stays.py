@@ -363,16 +363,27 @@ def test_evidence_equals_a_brute_force_count(timed, own_stay):
 
 def test_evidence_counts_a_stay_once_and_not_across_ties_or_gaps():
     rows = [("again", hour, ["low", "high"][hour % 2]) for hour in range(6)]
-    rows += [("slow", hour, "low" if hour < 3 else "high") for hour in range(4)]
+    for i, wait in enumerate([2, 3, 3, 4]):
+        rows += [(f"slow{i}", hour, "low" if hour < wait else "high") for hour in range(wait + 1)]
     rows += [("gap", 0, "low"), ("gap", 99, "high"), ("tie", 0, "low"), ("tie", 0, "high")]
     rows += [("back", 0, "high"), ("back", 1, "low"), ("other", 0, "low"), ("other", 1, "mid")]
     rows += [(f"still{i}", hour, "low") for i in range(4) for hour in range(2)]
     table = pd.DataFrame(rows, columns=["stay", "hour", "level"])
     planner = RecoursePlanner(lambda t: t["level"] == "high", target=1, constraints=Constraints())
     planner.fit(table, groups="stay", times="hour")
-    for stay, expected in ((None, (2, 1, 3)), ("slow", (1, 1, 1)), ("new", (2, 1, 3))):
+    for stay, expected in ((None, (5, 2, 3)), ("slow0", (4, None, None)), ("new", (5, 2, 3))):
         evidence = planner.plan({"level": "low"}, stay=stay).plans[0].actions[0].evidence
         assert (evidence.stays, evidence.lower_quartile, evidence.upper_quartile) == expected
+
+
+def test_a_duration_needs_five_stays_behind_it(planner):
+    few = ICU[ICU["stay"].isin(ICU["stay"].unique()[:15])]
+    planner = RecoursePlanner(planner.model, 1, constraints=Constraints())
+    planner.fit(few[FEATURES], groups=few["stay"], times=few["hour"])
+    actions = planner.plan_many(ICU[FEATURES].tail(200)).to_frame().dropna(subset="step")
+    assert {1, 4, 5} <= set(actions["stays"])
+    for name in ("time_lower_quartile", "time_median", "time_upper_quartile"):
+        assert list(actions[name].notna()) == list(actions["stays"] >= 5)
 
 
 def test_the_printout_calls_evidence_observational(planner):

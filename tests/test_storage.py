@@ -107,6 +107,35 @@ def test_the_version_1_fixture_still_opens():
     assert any(action.evidence.median for plan in plans for action in plan.actions)
 
 
+def test_a_version_1_planner_opens_whole_and_saves_as_version_2(planner, tmp_path):
+    loaded = RecoursePlanner.load(FIXTURES / "planner_v1.zip", model)
+    assert loaded.options == planner.options
+    assert loaded.learned_rules == planner.learned_rules
+    assert loaded.suggest_prerequisites("MechVent", 0) == planner.suggest_prerequisites(
+        "MechVent", 0
+    )
+    states = STAYS[FEATURES].head(4).assign(GCS=[6, 9, 12, 15])
+    assert loaded.check(states, stay=3).plan.actions == planner.check(states, stay=3).plan.actions
+    loaded.save(tmp_path / "p")
+    old, new = np.load(FIXTURES / "planner_v1.zip"), np.load(tmp_path / "p")
+    assert json.loads(new["planner.json"])["format_version"] == 2
+    for name in ("edges/heads", "edges/alignment", "history/times", "nodes/values", "nodes/dense"):
+        was = old[f"planner/fitted/network/{name.removeprefix('nodes/')}"]
+        np.testing.assert_array_equal(new[name], was)
+    assert_same_plans(loaded, RecoursePlanner.load(tmp_path / "p", model), PATIENTS, stays="stay")
+
+
+def test_prices_floors_links_and_wild_cells_are_saved(tmp_path):
+    table = STAYS[FEATURES].assign(MAP=STAYS["MAP"].mask(STAYS.index == 5, 9999))
+    rules = Constraints(linked=[("GCS", "MechVent")])
+    planner = RecoursePlanner(model, 1, constraints=rules, change_price=2, density_floor=0.1)
+    with pytest.warns(UserWarning, match="MAP"):
+        planner.fit(table).save(tmp_path / "p")
+    loaded = RecoursePlanner.load(tmp_path / "p", model)
+    assert (loaded.options, loaded.wild_cells) == (planner.options, {"MAP": 1})
+    assert_same_plans(planner, loaded, PATIENTS)
+
+
 def array_and_forest():
     table = NUMBERS.to_numpy()
     forest = RandomForestClassifier(10, random_state=0).fit(table, STAYS["ready"])

@@ -35,6 +35,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from recourse_graph import Constraints, RecoursePlanner
 from recourse_graph.model.trees.readers import Unreadable
 from recourse_graph.model.trees.translate import read_trees
 
@@ -308,3 +309,22 @@ def test_boosting_over_three_classes_is_refused(name):
     model = CLASSIFIERS[name]().fit(as_array(ROWS), np.digitize(RISK, [-1, 1]))
     with pytest.raises(Unreadable):
         read(model, as_array)
+
+
+def test_a_declined_fast_path_is_logged_with_its_reason(caplog, monkeypatch):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)).round(2)).add_prefix("x")
+
+    def logged(model):
+        caplog.clear()
+        with caplog.at_level("INFO", "recourse_graph"):
+            RecoursePlanner(model, True, constraints=Constraints()).fit(table)
+        return caplog.text
+
+    forest = RandomForestClassifier(5).fit(table, table["x0"] > 0)
+    assert logged(forest) == ""
+    assert "mixes columns" in logged(
+        make_pipeline(PCA(), clone(forest)).fit(table, table["x0"] > 0)
+    )
+    predict = forest.predict_proba
+    monkeypatch.setattr(forest, "predict_proba", lambda rows: 0.9 * predict(rows))
+    assert "scores differ from its own by up to 0.1" in logged(forest)

@@ -264,17 +264,24 @@ def test_pipelines_get_and_give_raw_values(method, encoder):
     assert_sound(fit(table, model, rules).plan(patient, 2, method), patient, model, rules)
 
 
-def test_model_calls_grow_no_faster_than_the_cohort(method):
+def test_a_cohort_shares_its_calls_of_the_model(method):
     planner = fit(rules=Constraints(immutable=["lactate"], bounds={"map": (50, 80)}))
-    calls = []
-    for count in 30, 300:
-        patients = grid().sample(count, replace=True, random_state=0)
+    calls, patients = [], grid().sample(30, random_state=0)
+    for copies in 1, 10:
+        cohort = pd.concat([patients] * copies)
         planner.model.calls.clear()
-        statuses = [recourse.status for recourse in planner.plan_many(patients, method=method)]
+        statuses = [recourse.status for recourse in planner.plan_many(cohort, method=method)]
         calls.append(len(planner.model.calls))
-        unsolvable = (patients["lactate"] > 5) & (log_odds(patients) < 0)
+        unsolvable = (cohort["lactate"] > 5) & (log_odds(cohort) < 0)
         assert [status == "not_found" for status in statuses] == list(unsolvable)
-    assert calls[1] <= 10 * calls[0]
+    assert calls[1] <= 1.2 * calls[0]
+
+
+def test_nothing_can_change_for_a_patient_whose_every_value_is_missing(method):
+    planner = fit(model=Formula(lambda t: np.nan_to_num(log_odds(t), nan=-1)))
+    recourse = planner.plan(dict.fromkeys(PATIENT), method=method)
+    assert (recourse.status, recourse.cause) == ("not_found", "rules")
+    assert recourse.reason.startswith("Nothing can change")
 
 
 @pytest.mark.slow

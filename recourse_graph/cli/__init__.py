@@ -1,10 +1,9 @@
 """The `recourse-graph` command."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -21,7 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = build_parser().parse_args(argv)
-        import_module(f"{__name__}.{args.command}").run(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            import_module(f"{__name__}.{args.command}").run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -33,6 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"{PROGRAM}: interrupted.", file=sys.stderr)
         return INTERRUPTED
     return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"{PROGRAM}: warning: {message}", file=sys.stderr)
 
 
 def _one_line(error: Exception) -> str:

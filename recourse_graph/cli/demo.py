@@ -1,7 +1,5 @@
 """`recourse-graph demo`: the whole job on the simulated cohort."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 import pandas as pd

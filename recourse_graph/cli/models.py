@@ -1,7 +1,5 @@
 """The model that the command line plans with: the user's own, or one that it trains."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Collection
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Matching what a user typed to a table's real columns and values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 

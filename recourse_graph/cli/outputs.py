@@ -1,7 +1,5 @@
 """Checking where results will go, and writing the action list."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`recourse-graph plan`: from two tables to an action list and a report."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from recourse_graph.cli.models import default_model, load_model, own_model

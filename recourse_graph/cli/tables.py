@@ -1,7 +1,5 @@
 """Reading the two tables, and giving each column its role."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass

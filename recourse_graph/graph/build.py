@@ -102,7 +102,7 @@ def build_graph(
 def _distinct_rows(
     names: list[Hashable], values: np.ndarray, stays: np.ndarray, seed: int
 ) -> np.ndarray:
-    """One of each set of equal rows, shuffled by a hash, so that the table's order plays no part."""
+    """One of each set of equal rows, shuffled by a hash so that their order plays no part."""
     hashes = np.zeros(len(values), np.uint64)
     for name, cells in zip(names, values.T, strict=True):
         salt = np.uint64(zlib.crc32(ascii(name).encode()) << 32 | seed)
@@ -123,10 +123,8 @@ def _are_blurred(embedding: Embedding, distinct: np.ndarray, related: np.ndarray
 
     def reach(columns: np.ndarray) -> float:
         among = embedding._replace(columns=columns)
-        points, no_stays = (
-            embed(among, distinct[:PILOT_ROWS]),
-            np.full(PILOT_ROWS, NO_STAY)[: len(distinct)],
-        )
+        points = embed(among, distinct[:PILOT_ROWS])
+        no_stays = np.full(len(points), NO_STAY)
         distances = nearest(lay_out(among, points, no_stays), points, ROWS_IN_KERNEL, no_stays)[1]
         return float(np.median(distances[:, -1]) ** 2)
 

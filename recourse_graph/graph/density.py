@@ -3,8 +3,6 @@
 The kernels compute in float32 with fast maths, so every input is finite.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

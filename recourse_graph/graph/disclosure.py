@@ -1,7 +1,5 @@
 """Whether a plan's states would show another patient's record."""
 
-from __future__ import annotations
-
 from math import lgamma
 from typing import NamedTuple
 
@@ -53,32 +51,35 @@ def _copies_a_row(records: Records, state: np.ndarray, columns: np.ndarray) -> b
         if spans[a, 1] > spans[a, 0]:
             surprise[a] = np.log(n_rows / (spans[a, 1] - spans[a, 0] - 0.5))
         unseen += surprise[a]
-    needed, best, most_shared = np.log(n_rows / MATCH_CHANCE), 0.0, 0.0
+    needed, best, to_rival = np.log(n_rows / MATCH_CHANCE), 0.0, 0.0
     for a, j in enumerate(columns):
-        # A row that has none of the values seen so far can show no more than the unseen ones.
-        for row in records.by_value[j, spans[a, 0] : spans[a, 1] * (unseen >= needed)]:
-            total, shared = _in_common(records.values[row], state, columns, surprise)
-            if total > best and total >= needed:
-                choices = lgamma(k + 1) - lgamma(shared + 1) - lgamma(k - shared + 1)
-                best, most_shared = (
-                    (total, shared) if total - choices >= needed else (best, most_shared)
-                )
-        unseen -= surprise[a]
-    # Among closely tied columns many rows share much by chance, but a copied one stands out.
-    as_much, stays, count = (
-        best if most_shared == k else best / MATCH_LEAD,
-        np.empty(FEWEST_STAYS),
-        0,
-    )
-    for a, j in enumerate(columns if best else columns[:0]):
+        if unseen < needed:  # a row with none of the values so far can show no more than this
+            break
         for row in records.by_value[j, spans[a, 0] : spans[a, 1]]:
-            is_new = _in_common(records.values[row], state, columns, surprise)[0] >= as_much
+            total, shared = _in_common(records.values[row], state, columns, surprise)
+            choices = lgamma(k + 1) - lgamma(shared + 1) - lgamma(k - shared + 1)
+            if total > best and total - choices >= needed:
+                best, to_rival = total, total if shared == k else total / MATCH_LEAD
+        unseen -= surprise[a]
+    return best > 0 and not _has_rivals(records, state, columns, spans, surprise, to_rival)
+
+
+@kernel
+def _has_rivals(
+    records: Records, state: np.ndarray, columns: np.ndarray, spans: np.ndarray,
+    surprise: np.ndarray, least: float,
+) -> bool:  # fmt: skip
+    """Among closely tied columns many stays share much by chance, but a copied one stands out."""
+    stays, count = np.empty(FEWEST_STAYS), 0
+    for a, j in enumerate(columns):
+        for row in records.by_value[j, spans[a, 0] : spans[a, 1]]:
+            is_new = _in_common(records.values[row], state, columns, surprise)[0] >= least
             for known in stays[:count]:
                 is_new &= known != records.stays[row]
             stays[count], count = records.stays[row], count + is_new
             if count == FEWEST_STAYS:
-                return False
-    return best > 0
+                return True
+    return False
 
 
 @kernel
@@ -88,7 +89,8 @@ def _in_common(
     """The surprise of the values that a row shares with the state, and their number."""
     total, shared = 0.0, 0.0
     for a, j in enumerate(columns):
-        total, shared = total + surprise[a] * (row[j] == state[j]), shared + (row[j] == state[j])
+        if row[j] == state[j]:
+            total, shared = total + surprise[a], shared + 1
     return total, shared
 
 

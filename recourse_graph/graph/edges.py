@@ -1,7 +1,5 @@
 """The edges of the kNN graph: finding them, measuring them, and FACE's three ways to weigh them."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Rows as points: a number in standard deviations from its median, and 1 between two levels."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

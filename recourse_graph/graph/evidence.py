@@ -1,7 +1,5 @@
 """Counting the stays that were near a plan's state and made a like move."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from recourse_graph.graph.stays import History
@@ -23,10 +21,8 @@ def tally_actions(
     """[actions, 4]: stays, and the quartiles of how long they took. States are scaled."""
     used, durations, action = moved_columns(states), np.empty(len(history.runs)), 0
     tallies = np.full((len(states) * len(used), 4), np.nan)
-    progress, origins = (
-        np.empty(len(history.stays), np.float32),
-        np.empty(len(history.stays), np.float32),
-    )
+    progress = np.empty(len(history.stays), np.float32)
+    origins = np.empty(len(history.stays), np.float32)
     for step in range(1, len(states)):
         for j in used:
             before, end = states[step - 1], states[step, j]
@@ -46,22 +42,18 @@ def _compare_rows(
     values: np.ndarray, state: np.ndarray, column: int, end: float, used: np.ndarray,
     category: np.ndarray, progress: np.ndarray, origins: np.ndarray,
 ) -> None:  # fmt: skip
-    """Write how far each row is in the action's direction; `origins` is ENDLESS unless it is near."""
+    """Write how far each row is in the action's direction; in `origins`, ENDLESS unless near."""
     origins.fill(0)
     for j in used:
         cells, value = values[j], np.float32(state[j])
-        mismatch, stretch = (
-            np.float32(4 if category[j] else np.inf),
-            np.float32(4 if category[j] else 1),
-        )
+        mismatch = np.float32(4 if category[j] else np.inf)
+        stretch = np.float32(4 if category[j] else 1)
         for i in range(len(origins) if j != column else 0):
             square = stretch * (cells[i] - value) ** 2
             origins[i] += mismatch if square > mismatch else square
     cells, value, nominal = values[column], np.float32(state[column]), category[column]
-    room, sign = (
-        np.float32(NEAR_OTHERS**2 * (len(used) - 1) + EDGE),
-        np.float32(np.sign(end - value)),
-    )
+    room = np.float32(NEAR_OTHERS**2 * (len(used) - 1) + EDGE)
+    sign = np.float32(np.sign(end - value))
     reach = np.float32(0 if nominal else max(NEAR, abs(end - state[column]) / 4) + EDGE)
     for i in range(len(origins)):
         ahead = np.float32(cells[i] == np.float32(end)) if nominal else sign * cells[i]

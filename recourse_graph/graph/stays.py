@@ -1,7 +1,5 @@
 """Rows arranged by stay and time, and the moves between them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 

@@ -5,8 +5,6 @@ values hardly show, so it must also stay above a floor in each *pair* that a cha
 changed column with each column that is tied to it, and with itself.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

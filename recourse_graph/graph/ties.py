@@ -1,7 +1,5 @@
 """Which columns tell about each other, by mutual information, which also sees a bend."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +20,9 @@ class Ties(NamedTuple):
 
 def find_ties(schema: Schema, rows: np.ndarray, scores: np.ndarray, stays: np.ndarray) -> Ties:
     """From a sample of rows, with their scores and stays."""
-    bins = np.array([*map(_bins, rows.T, schema.is_category), _bins(scores, False)])
+    # Scores go by size, not rank: a model's ripples around 0 follow any column.
+    levels = np.digitize(scores, np.linspace(scores.min(), scores.max(), BINS + 1)[1:-1])
+    bins = np.array([*map(_bins, rows.T, schema.is_category), levels], np.uint8)
     strength = _strength(bins, stays)
     explains_score, strength = strength[-1, :-1] > 0, strength[:-1, :-1]
     tied = strength >= TIE_STRENGTH

@@ -1,7 +1,5 @@
 """The methods that `plan` and `plan_many` take, by name or as objects with their own settings."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from recourse_graph.messages import suggestion

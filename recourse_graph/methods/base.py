@@ -1,7 +1,5 @@
 """What a method is: a way to propose endpoints and routes. All that follows is shared."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,9 +9,7 @@ import numpy as np
 from recourse_graph.messages import real_number, whole_number
 from recourse_graph.search.context import Context
 from recourse_graph.search.first_pass import Proposal
-from recourse_graph.search.limits import (
-    Searches,
-)
+from recourse_graph.search.limits import Searches
 from recourse_graph.table.schema import Schema
 
 
@@ -29,7 +25,7 @@ class Method(ABC):
     def propose(
         self, context: Context, searches: Searches, n_plans: int, refine: bool
     ) -> list[list[Proposal]]:
-        """For each search, proposals with the best first. They must not depend on the other searches."""
+        """For each search, proposals with the best first, whatever the other searches are."""
 
     def _check_weight(self, name: str) -> None:
         object.__setattr__(self, name, real_number(getattr(self, name), name))

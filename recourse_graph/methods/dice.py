@@ -1,7 +1,5 @@
 """DiCE: several counterfactuals that descend one loss together."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,11 +10,7 @@ from recourse_graph.methods.generator import Generator, Trace, legal_spans, room
 from recourse_graph.model.sweep import Sweep
 from recourse_graph.search.context import Context
 from recourse_graph.search.diversity import dpp_diversity, stacked_gradient
-from recourse_graph.search.limits import (
-    Searches,
-    can_change,
-    project,
-)
+from recourse_graph.search.limits import Searches, can_change, project
 
 SCATTER = 0.15  # of the starting points around the patient
 FIRST_RATE, COOLING = 1.0, 0.88
@@ -161,10 +155,8 @@ class _Coordinates:
 
         That is near the gradient of a smooth model, and it also sees across a tree's flat parts.
         """
-        spans, grids = (
-            self.spans[owners],
-            (self.searches.rules.grid, self.searches.rule_sets[owners]),
-        )
+        spans = self.spans[owners]
+        grids = (self.searches.rules.grid, self.searches.rule_sets[owners])
         sweep = self.context.sweep(self.searches, owners, states, spans)
         return sweep.own, _secants(sweep, states, spans, *grids, self.unit, self.firsts)
 

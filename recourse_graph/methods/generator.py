@@ -3,8 +3,6 @@
 Snapping moves an endpoint to the nearest node that, projected, the model accepts.
 """
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -17,14 +15,7 @@ from recourse_graph.methods.base import Method, euclidean
 from recourse_graph.model.scoring import BATCH_CELLS
 from recourse_graph.search.context import Context
 from recourse_graph.search.first_pass import Proposal, nearest_nodes, routes_to
-from recourse_graph.search.limits import (
-    Searches,
-    costs,
-    fill_spans,
-    project,
-    search_at,
-    subset,
-)
+from recourse_graph.search.limits import Searches, costs, fill_spans, project, search_at, subset
 from recourse_graph.table.decoding import decode
 from recourse_graph.table.schema import differs
 
@@ -175,10 +166,8 @@ def _land(
 def _candidates(context: Context, ends: np.ndarray, stays: np.ndarray, breadth: int) -> np.ndarray:
     """The nodes nearest each endpoint, then the nearest of those that meet the goal as they are."""
     graph, embedding = context.graph, context.graph.support.embedding
-    around, goals = (
-        nearest_nodes(context, ends, breadth, stays)[0],
-        np.flatnonzero(context.goal_nodes),
-    )
+    around = nearest_nodes(context, ends, breadth, stays)[0]
+    goals = np.flatnonzero(context.goal_nodes)
     if not len(goals):
         return around
     among = lay_out(embedding, embed(embedding, graph.values[goals]), graph.stays[goals])

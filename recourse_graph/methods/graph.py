@@ -1,7 +1,5 @@
 """The default method."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar
@@ -10,9 +8,7 @@ from recourse_graph.messages import listing
 from recourse_graph.methods.base import Method
 from recourse_graph.search.context import Context
 from recourse_graph.search.first_pass import Proposal, nearest_accepted
-from recourse_graph.search.limits import (
-    Searches,
-)
+from recourse_graph.search.limits import Searches
 
 WEIGHTS = ("density", "knn", "epsilon")
 SEEDS = 2

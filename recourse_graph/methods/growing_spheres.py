@@ -3,8 +3,6 @@
 An enemy is a state that the model accepts.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -14,11 +12,7 @@ from recourse_graph.methods.base import euclidean
 from recourse_graph.methods.generator import Generator, Trace, legal_spans, room, units
 from recourse_graph.model.scoring import BATCH_CELLS
 from recourse_graph.search.context import Context
-from recourse_graph.search.limits import (
-    Searches,
-    project,
-    subset,
-)
+from recourse_graph.search.limits import Searches, project, subset
 from recourse_graph.table.schema import differs
 
 FIRST_RADIUS = 0.5
@@ -146,7 +140,7 @@ def sample_layer(
 def _select_features(
     context: Context, searches: Searches, spheres: list[_Sphere], gamma: float
 ) -> list[Trace]:
-    """Undo each enemy's changes, smallest first, while it stays one; keep each search's cheapest."""
+    """Undo each enemy's changes, smallest first, while it stays one; keep the cheapest."""
     owners = np.repeat(np.arange(len(spheres)), [len(sphere.enemies) for sphere in spheres])
     starts = searches.starts[owners]
     enemies = np.reshape([enemy for sphere in spheres for enemy in sphere.enemies], starts.shape)

@@ -14,10 +14,7 @@ from recourse_graph.graph.support import MOST_CHECKS, lowest_density, pairs_hold
 from recourse_graph.methods.base import Method, euclidean
 from recourse_graph.search.context import Context
 from recourse_graph.search.first_pass import Proposal, nearest_nodes
-from recourse_graph.search.limits import (
-    Searches,
-    project,
-)
+from recourse_graph.search.limits import Searches, project
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -103,9 +100,8 @@ class LocalFace(Method):
         velocity = (points[-1] - points[0]) / max(len(points) - 1, 1)
         slides = ~context.schema.is_category[support.embedding.columns]
         ahead = points[-1:] + np.float32(self.momentum) * velocity * slides
-        found = nearest(support.points, ahead, walker.width + len(walker.trail), np.array([stay]))[
-            0
-        ]
+        count = walker.width + len(walker.trail)
+        found = nearest(support.points, ahead, count, np.array([stay]))[0]
         return found[(found >= 0) & ~np.isin(found, walker.trail)][: walker.width]
 
 
@@ -140,7 +136,7 @@ class _Walker:
         elif self.width < WIDEST:
             self.width = min(2 * self.width, WIDEST)
             return True
-        else:  # a plateau or a local peak: leave it by the best node that is furthest from the start
+        else:  # a plateau or a local peak: leave it by the best node furthest from the start
             away = euclidean(context.schema, self.start, states)
             i, self.stalls = np.lexsort((away, margins))[-1], self.stalls + 1
         self.state = states[i].copy()

@@ -1,7 +1,5 @@
 """Margins from any model, by scoring a few values of each column and interpolating the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Calling the user's model in batches, with the kind of table that it was trained on."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ A *margin* is a score's lead over the goal, on a scale where effects roughly add
 where the goal is met. A *sweep* of a state gives the margin after each change of one column.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple, Protocol
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the user wants of the model, as a range of scores."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Set
 from numbers import Real

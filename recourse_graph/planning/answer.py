@@ -1,7 +1,5 @@
 """One chunk of a cohort, from encoded rows to results: who needs a plan, and what to tell each."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +15,6 @@ from recourse_graph.results.cohort import Recourse
 from recourse_graph.results.plan import Plan, Settings
 from recourse_graph.results.wording import counted
 from recourse_graph.search.context import Context
-from recourse_graph.search.limits import subset
 
 PLAINLY_SHORT = -1e-3  # a margin that rounding in the trees cannot explain
 
@@ -27,12 +24,11 @@ def answer(
 ) -> list[Recourse]:
     """The patients' `settings` differ in their rules at most."""
     goal = Goal(settings[0].target, settings[0].threshold)
-    context, rules = (
-        engine.context(goal),
-        engine.compiled_each([own.constraints for own in settings]),
-    )
+    context = engine.context(goal)
+    rules = engine.compiled_each([own.constraints for own in settings])
     values = np.require(patients.values, np.float64, ["C", "W"])
     scores, problems = np.full(len(values), np.nan), dict(patients.problems)
+    readable = [row for row in range(len(values)) if row not in problems]
 
     def score(rows: list[int]) -> None:
         scores[rows], rejected = context.scorer.attempt(values[rows])
@@ -41,41 +37,24 @@ def answer(
     def needs_plan(row: int) -> bool:
         return row not in problems and not goal.met(scores[row])
 
+    verdicts = {row: v for row in readable if (v := hopeless(context, values[row], rules[row]))}
     # Where the trees can tell who needs a plan, the gate's is the only call of the model.
-    verdicts = {
-        row: v for row in range(len(values)) if (v := hopeless(context, values[row], rules[row]))
-    }
-    plain = (
-        np.zeros(len(values), bool)
-        if context.predictor.calls_model
-        else context.predictor.margins(values) < PLAINLY_SHORT
-    )
-    score(
-        [
-            row
-            for row in range(len(values))
-            if row not in problems and (row in verdicts or not plain[row])
-        ]
-    )
+    short = np.zeros(len(values), bool)
+    if not context.predictor.calls_model:
+        short = context.predictor.margins(values) < PLAINLY_SHORT
+    score([row for row in readable if row in verdicts or not short[row]])
+
     outcomes = {row: Outcome([], _best_unaided(context, scores[row])) for row in verdicts}
-    if needy := [row for row in range(len(values)) if needs_plan(row) and row not in verdicts]:
-        searches = context.searches(
-            values[needy], patients.stays[needy], [rules[row] for row in needy]
-        )
+    if needy := [row for row in readable if needs_plan(row) and row not in verdicts]:
+        searches = context.searches(values[needy], patients.stays[needy], [rules[r] for r in needy])
         outcomes |= zip(needy, solve(context, searches, request), strict=True)
         for row in needy:
             scores[row] = outcomes[row].plans[0].scores[0] if outcomes[row].plans else scores[row]
         score([row for row in needy if np.isnan(scores[row])])
-        places = [i for i, row in enumerate(needy) if needs_plan(row) and not outcomes[row].plans]
-        failed = [needy[i] for i in places]
-        unsolved = (
-            subset(searches, places),
-            [rules[r] for r in failed],
-            [outcomes[r].best_score for r in failed],
-        )
-        verdicts |= zip(
-            failed, explain(engine, context, *unsolved, request) if failed else (), strict=True
-        )
+    if failed := [row for row in needy if needs_plan(row) and not outcomes[row].plans]:
+        unsolved = values[failed], patients.stays[failed], [rules[row] for row in failed]
+        best = [outcomes[row].best_score for row in failed]
+        verdicts |= zip(failed, explain(engine, context, *unsolved, best, request), strict=True)
 
     results, known = [], np.where(np.isinf(values), np.nan, values)
     for row, (label, own) in enumerate(zip(patients.labels, scores.tolist(), strict=True)):

@@ -1,7 +1,5 @@
 """What `fit` learned, joined to the user's model, with all that is derived from the two."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import cache, cached_property
@@ -12,7 +10,7 @@ from recourse_graph.graph.embedding import by_column
 from recourse_graph.graph.support import usual_floor
 from recourse_graph.model.black_box import BlackBox
 from recourse_graph.model.scoring import KNOWN_ROWS, Scorer
-from recourse_graph.model.sweep import margin_scale
+from recourse_graph.model.sweep import Predictor, margin_scale
 from recourse_graph.model.target import Goal, read_goal
 from recourse_graph.model.trees import read_forest
 from recourse_graph.model.trees.walk import Forest, TreeWalker
@@ -43,23 +41,19 @@ class Engine:
 
     def context(self, goal: Goal) -> Context:
         def for_goal() -> Context:
-            context, scores = replace(self._context, goal=goal), self.fitted.graph.scores
-            if self.forest is None:
-                return replace(context, predictor=BlackBox(self.scorer, margin_scale(goal, scores)))
-            # Sums in another order differ in the last digit; the gate settles those cases.
-            return replace(
-                context, predictor=TreeWalker(self.forest, margin_scale(goal, scores, 1e-12))
-            )
+            scores = self.fitted.graph.scores
+            predictor: Predictor = BlackBox(self.scorer, margin_scale(goal, scores))
+            if self.forest:  # sums in another order differ in the last digit; the gate settles that
+                predictor = TreeWalker(self.forest, margin_scale(goal, scores, 1e-12))
+            return replace(self._context, goal=goal, predictor=predictor)
 
         return self._contexts.recall(goal, for_goal)
 
     def goal_at(self, threshold: float | None) -> Goal:
         """The planner's goal, or its target at another threshold."""
-        return (
-            self.goal
-            if threshold in (None, self.goal.threshold)
-            else read_goal(self.scorer.model, self.options.target, threshold)
-        )
+        if threshold in (None, self.goal.threshold):
+            return self.goal
+        return read_goal(self.scorer.model, self.options.target, threshold)
 
     def in_force(self, given: Constraints | None) -> Constraints:
         """The given rules, or else the planner's own, together with the learned ones."""
@@ -81,13 +75,8 @@ class Engine:
 
     @cached_property
     def forest(self) -> Forest | None:
-        graph = self.fitted.graph
-        return read_forest(
-            self.scorer,
-            self.fitted.grid,
-            graph.values[:CHECKED_NODES],
-            graph.scores[:CHECKED_NODES],
-        )
+        graph, some = self.fitted.graph, slice(CHECKED_NODES)
+        return read_forest(self.scorer, self.fitted.grid, graph.values[some], graph.scores[some])
 
     @cached_property
     def stay_codes(self) -> dict[Any, int]:
@@ -101,11 +90,8 @@ class Engine:
     @cached_property
     def _context(self) -> Context:
         options, graph = self.options, self.fitted.graph
-        embedding = graph.support.embedding
-        sample = (
-            by_column(embedding, graph.sample[:ORDER_SAMPLE]),
-            graph.sample_stays[:ORDER_SAMPLE],
-        )
+        embedding, some = graph.support.embedding, slice(ORDER_SAMPLE)
+        sample = by_column(embedding, graph.sample[some]), graph.sample_stays[some]
         return Context(
             schema=self.fitted.schema,
             graph=graph,

@@ -1,7 +1,5 @@
 """Why no plan was found, and which columns' rules are in the way."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -13,7 +11,6 @@ from recourse_graph.planning.solve import Request, solve
 from recourse_graph.results.answer import Cause
 from recourse_graph.rules.compiling import CompiledRules
 from recourse_graph.search.context import Context
-from recourse_graph.search.limits import Searches
 from recourse_graph.table.schema import differs
 
 MOST_SUSPECTS = 12  # columns tried one at a time; bounds the calls of the model
@@ -41,8 +38,8 @@ def hopeless(context: Context, start: np.ndarray, rules: CompiledRules) -> Verdi
 
 
 def explain(
-    engine: Engine, context: Context, searches: Searches, rules: Sequence[CompiledRules],
-    best_scores: Sequence[float], request: Request,
+    engine: Engine, context: Context, starts: np.ndarray, stays: np.ndarray,
+    rules: Sequence[CompiledRules], best_scores: Sequence[float], request: Request,
 ) -> list[Verdict]:  # fmt: skip
     """Plan again with rules lifted, to find the fewest columns whose rules block each patient.
 
@@ -60,7 +57,7 @@ def explain(
         if not (who := list(lifted)):
             return {}
         freer = [without(id(rules[i]), frozenset(lifted[i])) for i in who]
-        again = context.searches(searches.starts[who], searches.stays[who], freer)
+        again = context.searches(starts[who], stays[who], freer)
         outcomes = zip(who, solve(context, again, request._replace(n_plans=1)), strict=True)
         return {i: outcome.plans[0].values for i, outcome in outcomes if outcome.plans}
 
@@ -74,7 +71,7 @@ def explain(
     return [
         _blocked(rules[i], tuple(name for name in names if name in blocking[i]))
         if i in blocking
-        else _unblocked(context, searches.starts[i], best_score)
+        else _unblocked(context, starts[i], best_score)
         for i, best_score in enumerate(best_scores)
     ]
 
@@ -102,11 +99,8 @@ def _smallest_sets(suspects: Lifted, plan: Callable[[Lifted], Mapping[int, objec
     spare = {i: own[::-1] for i, own in sets.items()}
     for turn in range(2 * MOST_SUSPECTS):
         # A set of two is already the smallest if each suspect was tried alone.
-        large = [
-            i
-            for i in sets
-            if turn < len(spare[i]) and len(sets[i]) > 2 - (len(suspects[i]) > MOST_SUSPECTS)
-        ]
+        smallest = {i: 2 if len(suspects[i]) <= MOST_SUSPECTS else 1 for i in sets}
+        large = [i for i in sets if turn < len(spare[i]) and len(sets[i]) > smallest[i]]
         settle({i: [n for n in sets[i] if n != spare[i][turn]] for i in large})
     return sets
 

@@ -1,7 +1,5 @@
 """From the user's table and model to all that planning needs."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -59,9 +57,8 @@ def fit_table(model: Any, table: Any, groups: Any, times: Any, options: Options)
             "Constraints(mutable=[...]); or fit with groups= to learn rules from at least "
             f"{ENOUGH_STAYS} stays of several rows; or free every column with Constraints()."
         )
-    RuleCompiler(
-        options.constraints or Constraints(), schema, lambda a, b: combinations(values, a, b)[0]
-    )
+    rules = options.constraints or Constraints()
+    RuleCompiler(rules, schema, lambda a, b: combinations(values, a, b)[0])  # refuses bad ones
     wild_cells, measured = _blank_wild_cells(schema, values)
     grid = Grid.of(list(map(grid_values, schema.columns, measured.T)))
     with progress_bar(2 + GRAPH_STAGES, "Fitting", "stage") as bar:
@@ -79,7 +76,7 @@ def fit_table(model: Any, table: Any, groups: Any, times: Any, options: Options)
 
 
 def _blank_wild_cells(schema: Schema, values: np.ndarray) -> tuple[dict[Hashable, int], np.ndarray]:
-    """Warn of the cells outside the schema's ranges; return their counts, and the table without them.
+    """Warn of cells outside the schema's ranges; return their counts, and X without them.
 
     In `values` itself, which the model must be able to score, each becomes its column's median.
     """
@@ -96,8 +93,7 @@ def _blank_wild_cells(schema: Schema, values: np.ndarray) -> tuple[dict[Hashable
             values[wild, j] = np.nanquantile(measured[:, j], 0.5, method="nearest")
     if notes:
         warnings.warn(
-            f"X holds values that look like typos, which are ignored: {', '.join(notes)}.",
-            stacklevel=4,
+            f"Training values that look like typos are ignored: {', '.join(notes)}.", stacklevel=4
         )
     return counts, measured
 

@@ -4,10 +4,7 @@ The search has asked the same questions on the way, but nothing that it says is 
 the scores are the user's model's, and what a plan gave up is read off its own states.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +15,9 @@ from recourse_graph.jit import map_split
 from recourse_graph.results.plan import Plan
 from recourse_graph.rules.checks import find_breaches
 from recourse_graph.search.context import Context
-from recourse_graph.search.limits import Search, Searches, cost, has_required, search_at
+from recourse_graph.search.limits import Searches, cost, has_required, search_at
 from recourse_graph.search.order import goes_with_time
-from recourse_graph.search.stages import Draft
+from recourse_graph.search.stages import Draft, Progress
 
 
 class Outcome(NamedTuple):
@@ -30,62 +27,40 @@ class Outcome(NamedTuple):
 
 
 def gate(
-    context: Context,
-    searches: Searches,
-    pools: Sequence[Sequence[Draft]],
-    closest: Sequence[np.ndarray],
-    refined: bool,
+    context: Context, searches: Searches, progress: Sequence[Progress], refined: bool
 ) -> list[Outcome]:
-    """The drafts that pass, in one call of the model. With no draft, the closest state is scored."""
-    each = [search_at(searches, i) for i in range(len(pools))]
-    passed = map_split(
-        lambda i: [_inspect(context, each[i], d, refined) for d in pools[i]], len(pools)
-    )
-    parts = [
-        [d.states for d in pool] or [row[None]] for pool, row in zip(pools, closest, strict=True)
-    ]
+    """The drafts that pass, in one call of the model. With none, the closest state is scored."""
+    parts = [[draft.states for draft in own.drafts] or [own.closest[None]] for own in progress]
     every = [states for part in parts for states in part]
-    scores = context.scorer(np.concatenate(every))
-    met, shortfall = (
-        context.goal.met(scores),
-        np.nan_to_num(context.goal.shortfall(scores), nan=np.inf),
-    )
-    outcomes, end = [], 0
-    for i, part in enumerate(parts):
-        first, plans = end, []
-        for place, states in enumerate(part):
-            begin, end = end, end + len(states)
-            plan, length = passed[i][place] if pools[i] else None, len(states)
-            if refined and met[begin + 1 : end - 1].any():
-                length = _enough_states(searches, i, states, met[begin:end])
-                plan = _inspect(
-                    context, each[i], pools[i][place]._replace(states=states[:length]), refined
-                )
-            own = scores[begin : begin + length].copy()
-            accepted = plan and met[begin + length - 1] and np.isfinite(own).all()
-            plans.append(replace(plan, scores=own) if plan and accepted else None)
-        overruled = bool(pools[i]) and plans[0] is None and np.isfinite(scores[first])
-        best_score = float(scores[first + shortfall[first:end].argmin()])
-        outcomes.append(
-            Outcome(_best_first(each[i], list(filter(None, plans))), best_score, overruled)
-        )
-    return outcomes
+    scores = np.split(context.scorer(np.concatenate(every)), np.cumsum(list(map(len, every))))
+    firsts = np.cumsum([0, *map(len, parts)]).tolist()
+
+    def decide(i: int) -> Outcome:
+        own, drafts = scores[firsts[i] : firsts[i + 1]], progress[i].drafts
+        plans = [
+            _passed(context, searches, i, *pair, refined) for pair in zip(drafts, own, strict=False)
+        ]
+        seen = np.concatenate(own)
+        best = seen[np.nan_to_num(context.goal.shortfall(seen), nan=np.inf).argmin()]
+        overruled = bool(plans) and plans[0] is None and np.isfinite(seen[0])
+        return Outcome(_best_first(searches, i, list(filter(None, plans))), float(best), overruled)
+
+    return map_split(decide, len(progress))
 
 
-def _enough_states(searches: Searches, i: int, states: np.ndarray, met: np.ndarray) -> int:
-    """A plan ends at the first state that meets the goal, if the rules let it end there."""
-    rules, may_end = search_at(searches, i).rules, met & has_required(searches, [i], states)
-    lengths: list[int] = (np.flatnonzero(may_end[1:]) + 2).tolist()
-    return next((n for n in lengths if not find_breaches(rules, states[:n]).any()), len(states))
-
-
-def _inspect(context: Context, search: Search, draft: Draft, refined: bool) -> Plan | None:
-    """The draft as a plan without scores, if it passes on rules, disclosure and density.
+def _passed(
+    context: Context, searches: Searches, i: int, draft: Draft, scores: np.ndarray, refined: bool
+) -> Plan | None:
+    """The draft as a plan, if it passes on the model's scores, the rules, disclosure and density.
 
     A raw route was asked for as other patients' rows, wherever they lie, and is marked as such.
     """
-    states, support, stay = draft.states, context.graph.support, search.stay
-    if find_breaches(search.rules, states).any():
+    search, states, met = search_at(searches, i), draft.states, context.goal.met(scores)
+    support, stay = context.graph.support, search.stay
+    if refined and met[1:-1].any():
+        length = _enough_states(searches, i, states, met)
+        states, scores, met = states[:length], scores[:length], met[:length]
+    if not met[-1] or not np.isfinite(scores).all() or find_breaches(search.rules, states).any():
         return None
     if refined and (len(states) > context.max_steps + 1 or context.discloses(search, states)):
         return None
@@ -98,14 +73,21 @@ def _inspect(context: Context, search: Search, draft: Draft, refined: bool) -> P
             return None
         relaxed.append("density")
     route = tuple(context.graph.rows[draft.route].tolist())
-    return make_plan(context, states, np.empty(0), stay, refined, tuple(relaxed), route)
+    return make_plan(context, states, scores.copy(), stay, refined, tuple(relaxed), route)
 
 
-def _best_first(search: Search, plans: list[Plan]) -> list[Plan]:
+def _enough_states(searches: Searches, i: int, states: np.ndarray, met: np.ndarray) -> int:
+    """A plan ends at the first state that meets the goal, if the rules let it end there."""
+    rules, may_end = search_at(searches, i).rules, met & has_required(searches, [i], states)
+    lengths: list[int] = (np.flatnonzero(may_end[1:]) + 2).tolist()
+    return next((n for n in lengths if not find_breaches(rules, states[:n]).any()), len(states))
+
+
+def _best_first(searches: Searches, i: int, plans: list[Plan]) -> list[Plan]:
     """By what they gave up, then by cost. Of two that were cut short to one end, the better."""
     if len(plans) < 2:
         return plans
-    by_end: dict[bytes, Plan] = {}
+    search, by_end = search_at(searches, i), dict[bytes, Plan]()
     for plan in sorted(plans, key=lambda p: (len(p.relaxed), cost(search, p.values[-1]))):
         by_end.setdefault(plan.values[-1].tobytes(), plan)
     return list(by_end.values())

@@ -1,8 +1,6 @@
 """The planner's settings, and their checks."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Hashable, Mapping, Sequence, Set
+from collections.abc import Collection, Hashable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,9 +19,9 @@ class Options:
     target: Any
     threshold: float | None
     constraints: Constraints | None
-    categorical: Sequence[Hashable]
-    ordered: Mapping[Hashable, Sequence[Any]]
-    one_hot: Mapping[Hashable, Sequence[Hashable]]
+    categorical: Any  # a tuple, once checked
+    ordered: Any  # these two become dicts of tuples
+    one_hot: Any
     learn_rules: bool
     neighbors: str
     n_neighbors: int
@@ -46,14 +44,13 @@ class Options:
             "ordered": _read_lists(self.ordered, "ordered"),
             "one_hot": _read_lists(self.one_hot, "one_hot"),
             "n_neighbors": whole_number(self.n_neighbors, "n_neighbors", 1, 200),
-            "max_nodes": None
-            if self.max_nodes is None
-            else whole_number(self.max_nodes, "max_nodes", 100),
             "max_steps": whole_number(self.max_steps, "max_steps", 1, MOST_STEPS),
             "random_state": whole_number(self.random_state, "random_state", 0, 2**32 - 1),
             "change_price": real_number(self.change_price, "change_price"),
             "density_floor": real_number(self.density_floor, "density_floor", below=1),
         }
+        if self.max_nodes is not None:
+            checked["max_nodes"] = whole_number(self.max_nodes, "max_nodes", 100)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 

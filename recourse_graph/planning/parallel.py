@@ -77,12 +77,13 @@ def answer_all(
     count = len(patients.values)
     workers = joblib.effective_n_jobs(n_jobs) if count > 1 else 1
     spans = _spans(count, patients.values.shape[1] * request.n_plans, workers)
+    chunks = [Chunk(span, patients.part(*span), request, settings[slice(*span)]) for span in spans]
     done: dict[Span, list[Recourse]] = {}
     with progress_bar(count, "Planning", "patient") as bar:
         for attempt in range(1, ATTEMPTS + 1):
-            left = [span for span in spans if span not in done]
+            left = [chunk for chunk in chunks if chunk.span not in done]
             try:
-                for span, part in _run(engine, patients, left, request, settings, n_jobs, workers):
+                for span, part in _run(engine, left, n_jobs, workers):
                     done[span] = part
                     bar.update(len(part))
                 break
@@ -99,13 +100,9 @@ def _spans(count: int, cells_each: int, workers: int) -> list[Span]:
     return list(pairwise(count * part // max(n_chunks, 1) for part in range(n_chunks + 1)))
 
 
-def _run(
-    engine: Engine, patients: Patients, spans: list[Span], request: Request, settings: list[Settings],
-    n_jobs: int | None, workers: int,
-) -> Answers:  # fmt: skip
+def _run(engine: Engine, chunks: list[Chunk], n_jobs: int | None, workers: int) -> Answers:
     backend = joblib.parallel.get_active_backend()[0]
-    chunks = (Chunk(span, patients.part(*span), request, settings[slice(*span)]) for span in spans)
-    if hasattr(backend, "client") and n_jobs != 1 and len(patients.values) > 1:
+    if hasattr(backend, "client") and n_jobs != 1 and chunks and chunks[-1].span[1] > 1:
         return _run_on_dask(backend, Parcel.of(engine), chunks)
     if workers == 1:
         return (_answer_chunk(engine, chunk) for chunk in chunks)
@@ -115,7 +112,7 @@ def _run(
     return iter(run(joblib.delayed(_answer_chunk)(shared, chunk) for chunk in chunks))
 
 
-def _run_on_dask(backend: Any, parcel: Parcel, chunks: Iterator[Chunk]) -> Answers:
+def _run_on_dask(backend: Any, parcel: Parcel, chunks: list[Chunk]) -> Answers:
     """Use the backend's client: joblib's own scatter keeps one copy, which dies with its worker."""
     from distributed import as_completed
 

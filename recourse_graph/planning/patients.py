@@ -50,15 +50,14 @@ def read_rules(engine: Engine, given: Any, count: int) -> list[Constraints]:
         return [engine.in_force(read_constraints(given))] * count
     if len(given) != count:
         raise ValueError(
-            f"constraints: expected one set of rules for each of the {count} patients, got {len(given)}."
+            f"constraints: expected one set for each of the {count} patients, got {len(given)}."
         )
     in_force = {}
     for position, own in enumerate(sets := list(given)):
         try:
             if id(own) not in in_force:
-                in_force[id(own)] = engine.compiler(
-                    engine.in_force(read_constraints(own))
-                ).constraints
+                in_force[id(own)] = engine.in_force(read_constraints(own))
+                engine.compiler(in_force[id(own)])  # refuses rules that do not suit the table
         except (TypeError, ValueError) as error:
             raise type(error)(f"The rules of the patient at position {position}: {error}") from None
     return [in_force[id(own)] for own in sets]

@@ -1,7 +1,5 @@
 """Plans and endpoints that come from the user: checking, measuring and ordering them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -121,7 +119,7 @@ class OwnEndpoint(Method):
 def order_endpoint(
     context: Context, rules: CompiledRules, ends: np.ndarray, stays: np.ndarray
 ) -> dict[str, Any]:
-    """The fields of a `Recourse` for an ordered way from the first of `ends` to exactly the second."""
+    """The fields of a `Recourse` for a way from the first of `ends` to exactly the second."""
     (start, end), scores = ends, context.scorer.require(ends)
     fields = {"status": "not_found", "score": float(scores[0]), "best_score": float(scores[1])}
     if not context.goal.met(scores[1]):

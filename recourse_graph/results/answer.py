@@ -1,7 +1,5 @@
 """What was found for one patient, and how it prints."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal

@@ -50,7 +50,7 @@ class Exported:
         self,
         path: FilePath | None = None,
         *,
-        title: str = "Answer report",
+        title: str = "Recourse report",
         notes: str | Sequence[str] | None = None,
         by: Any = None,
         include_routes: bool = False,

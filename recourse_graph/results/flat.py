@@ -1,7 +1,5 @@
 """Many plans' actions as flat arrays, which exports and the summary start from."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

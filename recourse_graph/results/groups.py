@@ -1,7 +1,5 @@
 """Dividing a cohort into groups, by a column or by given values."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 

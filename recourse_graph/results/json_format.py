@@ -1,7 +1,5 @@
 """Results as strict, versioned JSON, and back."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import fields, replace

@@ -1,7 +1,5 @@
 """Results as one row for each action: a frame, or CSV text."""
 
-from __future__ import annotations
-
 import csv
 import datetime as dt
 import io

@@ -1,7 +1,5 @@
 """One plan: its states, scores and ordered actions, and how it prints."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

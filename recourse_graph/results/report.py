@@ -1,7 +1,5 @@
 """The report: one HTML file with the settings, the summary and every patient's plans."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What the planner says of a plan that it did not make."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Counting what a cohort is advised and who gets a plan, and how those counts print."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass

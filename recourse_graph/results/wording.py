@@ -1,7 +1,5 @@
 """The words and numbers that printouts, exports and the report share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from itertools import count

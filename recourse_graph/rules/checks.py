@@ -1,7 +1,5 @@
 """Rules as arrays, and the kernels that test a step against them."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -74,10 +72,8 @@ def joint_breaches(
                 _outside(terms, spans, other, after) <= 0 < _outside(terms, spans, other, before)
             )
         for term in range(first, last if triggered else first):
-            count += (
-                min(_outside(terms, spans, term, before), _outside(terms, spans, term, prepared))
-                > 0
-            )
+            was = _outside(terms, spans, term, before)
+            count += min(was, _outside(terms, spans, term, prepared)) > 0
     elif kind == FORBIDDEN:
         for term in range(first, last):
             depth = _outside(terms, spans, term, after)
@@ -89,10 +85,8 @@ def joint_breaches(
         moved = differs(after[column], before[column]) or differs(after[other], before[other])
         count = int(moved and not np.isnan(after[column] + after[other]))
         for term in range(first, last if count else first, 2):
-            if (
-                max(_outside(terms, spans, term, after), _outside(terms, spans, term + 1, after))
-                <= 0
-            ):
+            gap = max(_outside(terms, spans, term, after), _outside(terms, spans, term + 1, after))
+            if gap <= 0:
                 return 0
     else:
         excess = after[column] - after[other]

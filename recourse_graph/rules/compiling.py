@@ -1,7 +1,5 @@
 """`Constraints` checked against a table, and turned into arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The one form that a condition takes: `(low, high)`, ends included, or a set of levels."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Set
 from numbers import Real
 from typing import Any

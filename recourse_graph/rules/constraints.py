@@ -216,11 +216,7 @@ def shared_rules(sets: Sequence[Constraints]) -> Constraints:
     for other in (rules.to_dict() for rules in sets[1:]):
         for key, own in shared.items():
             if key == "mutable":
-                shared[key] = (
-                    None
-                    if own is None or key not in other
-                    else list(dict.fromkeys([*own, *other[key]]))
-                )
+                shared[key] = None if own is None or key not in other else [*own, *other[key]]
             elif isinstance(own, dict):
                 shared[key] = {n: v for n, v in own.items() if other.get(key, {}).get(n) == v}
             else:

@@ -1,7 +1,5 @@
 """Rules read off the table: what never changes, moves one way, is a clock or repeats a column."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Conditions that held before nearly every observed move of a column to a level."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any

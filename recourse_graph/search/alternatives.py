@@ -3,8 +3,6 @@
 A *lever* is a column with its direction or, for an unordered category, its new level.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from itertools import combinations
@@ -15,7 +13,7 @@ from recourse_graph.search.context import Context
 from recourse_graph.search.diversity import greedy_map
 from recourse_graph.search.first_pass import Proposal
 from recourse_graph.search.limits import Searches, costs, project, subset
-from recourse_graph.search.stages import Draft, Progress, Rung, climb, direct, reseed
+from recourse_graph.search.stages import Draft, Rung, climb, direct, reseed
 from recourse_graph.table.schema import Schema, differs
 from recourse_graph.tuning import EASED_QUALITY, EASED_SHARE, QUALITY_POWER, REUSE_PRICES
 
@@ -44,10 +42,8 @@ def choose(
     pool, ends = [pool[n] for n in order], ends[order]
     quality, kept = (prices[order[0]] / prices[order]) ** QUALITY_POWER, list(range(len(pool)))
     if refined:
-        used, sizes = (
-            [levers(schema, draft.states) for draft in pool],
-            schema.gaps(searches.starts[i], ends),
-        )
+        used = [levers(schema, draft.states) for draft in pool]
+        sizes = schema.gaps(searches.starts[i], ends)
         for a, b in combinations(kept, 2):
             if quality[a] and used[a] <= used[b]:
                 # More levers are worth offering only if they let a shared one move less.
@@ -113,24 +109,20 @@ def _avoiding(
     variants = variants._replace(barred=np.full(shape, np.nan))
     for n, (start, (low, high)) in enumerate(zip(variants.starts, variants.limits, strict=True)):
         patient, turn = divmod(n, len(REUSE_PRICES))
+        extra = REUSE_PRICES[turn] * searches.change_prices[patient]
         spared = levers(schema, avoided[patient][0].states) if easing else frozenset()
         barred: set[tuple[int, float]] = set()
         for place, draft in enumerate(avoided[patient]):
-            end, used = (
-                draft.states[-1],
-                levers(schema, draft.states) - (spared if place else frozenset()),
-            )
-            for j, _ in used:
-                variants.change_prices[n, j] += (
-                    REUSE_PRICES[turn] * searches.change_prices[patient, j]
-                )
+            end = draft.states[-1]
+            used = levers(schema, draft.states) - (spared if place else frozenset())
+            reused = [j for j, _ in used]
+            variants.change_prices[n, reused] += extra[reused]
             if used & barred or not used:
                 continue
             # The smallest changes first: they are the likeliest to have a stand-in.
             sizes = schema.gaps(start, end)
-            _, j, mark = sorted((sizes[j], j, mark) for j, mark in used)[
-                (turn + wave - 1) % len(used)
-            ]
+            by_size = sorted((sizes[j], j, mark) for j, mark in used)
+            _, j, mark = by_size[(turn + wave - 1) % len(used)]
             barred.add((j, mark))
             limit = start[j] + (end[j] - start[j]) * EASED_SHARE * (easing and not place)
             if schema.is_nominal[j]:
@@ -149,11 +141,13 @@ def _search(
     proposals: Sequence[list[Proposal]],
 ) -> list[list[Draft]]:
     """For each patient, what their variants find from the latest plan and the first proposals."""
-    progress, each = [], len(REUSE_PRICES)
-    for n, start in enumerate(variants.starts):
+    seeded, each = [], len(REUSE_PRICES)
+    for n in range(len(variants.starts)):
         latest = avoided[n // each][-1]
         rows = [latest.states[-1], *(proposal.end for proposal in proposals[n // each])]
         seeds = project(variants, np.full(len(rows), n), np.array(rows))
-        progress.append(Progress([Proposal(seed, latest.route, False) for seed in seeds], start))
-    drafts = climb(LADDER, context, variants, progress)
-    return [list(filter(None, drafts[n : n + each])) for n in range(0, len(drafts), each)]
+        seeded.append([Proposal(seed, latest.route, False) for seed in seeds])
+    found = climb(LADDER, context, variants, seeded)
+    return [
+        [d for own in found[n : n + each] for d in own.drafts] for n in range(0, len(found), each)
+    ]

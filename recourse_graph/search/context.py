@@ -1,7 +1,5 @@
 """All that searches share: the data, the goal and the model."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass

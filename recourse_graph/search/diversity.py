@@ -1,7 +1,5 @@
 """Diversity as the determinant of K, with K_ij = 1 / (1 + distance), and selection by it."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

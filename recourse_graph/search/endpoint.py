@@ -5,8 +5,6 @@ next candidates: single changes, a greedy run of drops and shrinks, and the mixe
 would be cheapest if their effects added up. None is trusted until it has been swept itself.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -82,10 +80,7 @@ class Veto(NamedTuple):
 
 
 def cheapest_endpoints(
-    context: Context,
-    searches: Searches,
-    seeds: Sequence[Any],
-    veto: Veto | None = None,
+    context: Context, searches: Searches, seeds: Sequence[Any], veto: Veto | None = None
 ) -> Endpoints:
     """Search from each patient and their seeds, all in lock-step."""
     count, n_columns = searches.starts.shape
@@ -187,10 +182,8 @@ def _expand(
     """Record each search's best state, and queue the candidates that its sweeps suggest."""
     n_columns = states.shape[1]
     room = searches.rules.grid.shape[1] + 2 * n_columns
-    options, child = (
-        Options(np.empty((room, 3)), np.zeros(n_columns + 1, np.int64)),
-        np.empty(n_columns),
-    )
+    options = Options(np.empty((room, 3)), np.zeros(n_columns + 1, np.int64))
+    child = np.empty(n_columns)
     for i in range(begin, end):
         search, new_best = search_at(searches, i), -1
         for s in range(firsts[i], firsts[i + 1]):
@@ -217,7 +210,7 @@ def _list_options(
     search: Search, state: np.ndarray, span: np.ndarray, own: float, undone: np.ndarray,
     changed: np.ndarray, options: Options, trial: np.ndarray,
 ) -> None:  # fmt: skip
-    """Each column at the patient's value, as it is, and at each value that beats all nearer ones."""
+    """Each column at the patient's value, as it is, and wherever it beats all nearer values."""
     table, grid, count = options.table, search.rules.grid, 0
     for j, start in enumerate(search.start):
         first_option, at_start = count, np.float64(undone[j])

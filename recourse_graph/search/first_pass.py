@@ -1,7 +1,5 @@
 """The first pass: shortest paths from each patient to nodes that the model accepts for them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -129,7 +127,7 @@ def _walk_out(
     context: Context, searches: Searches, weights: np.ndarray, remaining: np.ndarray | None,
     wanted: Sequence[np.ndarray], enough: Sequence[int], at_least: int,
 ) -> list[Paths]:  # fmt: skip
-    """Enter the graph at each patient's nearest nodes; walk until enough wanted ones are reached."""
+    """Enter the graph at each patient's nearest nodes; walk until enough wanted ones are met."""
     graph, edges = context.graph, context.graph.edges
 
     def entry_price() -> float:

@@ -4,8 +4,6 @@ Rules, a method's own endpoints and the bars on an alternative all end up here, 
 knows nothing of where a limit came from, and patients with different rules run in lock-step.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -152,15 +150,13 @@ def lowest_below(prices: np.ndarray, limit: float) -> int:
 
 @kernel
 def fill_spans(search: Search, budget: float, spans: np.ndarray) -> None:
-    """For each column, the grid's positions that are within the limits and cost at most `budget`."""
+    """For each column, the grid's positions within the limits that cost at most `budget`."""
     grid, offsets = search.rules.grid, search.rules.offsets
     for j in range(len(spans)):
         price = search.unit_price[j]
         reach = (budget - search.change_price[j]) / price if price > 0 else np.inf
-        low, high = (
-            max(search.low[j], search.start[j] - reach),
-            min(search.high[j], search.start[j] + reach),
-        )
+        low = max(search.low[j], search.start[j] - reach)
+        high = min(search.high[j], search.start[j] + reach)
         spans[j, 0] = spans[j, 1] = first_at_least(grid, offsets[j], offsets[j + 1], low)
         if low <= high:
             spans[j, 1] = first_above(grid, spans[j, 0], offsets[j + 1], high)
@@ -189,11 +185,10 @@ def _project(
             row[j] = min(max(start[j], low), high) if search.required[j] else start[j]
             if low > high or not differs(wanted, start[j]):
                 continue
-            value = np.rint(min(max(wanted, low), high) * rules.ticks[j]) / rules.ticks[j]
+            clamped = min(max(wanted, low), high)
+            value = np.rint(clamped * rules.ticks[j]) / rules.ticks[j]
             if rules.listed[j]:
-                value = _nearest_value(
-                    rules.grid[rules.offsets[j] : rules.offsets[j + 1]], min(max(wanted, low), high)
-                )
+                value = _nearest_value(rules.grid[rules.offsets[j] : rules.offsets[j + 1]], clamped)
             allowed = low <= value <= high and (value == wanted or not rules.nominal[j])
             for level in range(len(search.barred)):
                 allowed &= search.barred[level, j] != value

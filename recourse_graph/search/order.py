@@ -4,8 +4,6 @@ A beam search over how far each change has got. A state costs minus the log of t
 in the changed columns; with times, a move also costs by how seldom patients went its way there.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +34,7 @@ class OrderData(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """A plan's changes. Each goes through *stages*: its start, any that `max_step` needs, its end."""
+    """A plan's changes. Each has *stages*: its start, any that `max_step` needs, and its end."""
 
     columns: np.ndarray
     offsets: np.ndarray  # change a has the stages offsets[a]:offsets[a + 1]
@@ -57,7 +55,7 @@ class Beam(NamedTuple):
 @kernel
 def order_changes(
     search: Search, ends: np.ndarray, support: Support, data: OrderData, max_steps: int, width: int
-) -> np.ndarray:  # fmt: skip
+) -> np.ndarray:
     """The states between two ends; none if no order keeps to the rules, the floors and time."""
     changes = _list_changes(search, ends, data, max_steps)
     # Density is costly, so it is first checked only along the order that wins without it.
@@ -76,29 +74,24 @@ def order_changes(
 def _list_changes(search: Search, ends: np.ndarray, data: OrderData, max_steps: int) -> Changes:
     """There are none if they would take over `max_steps` moves."""
     before, after, columns = ends[0], ends[1], moved_columns(ends)
-    offsets, values, count = (
-        np.zeros(len(columns) + 1, np.int64),
-        np.empty(max_steps + len(columns) + 2),
-        0,
-    )
+    offsets = np.zeros(len(columns) + 1, np.int64)
+    values = np.empty(max_steps + len(columns) + 2)
+    count = 0
     for a, j in enumerate(columns):
         values[count], count = before[j], count + 1
         while values[count - 1] != after[j] and count - a <= max_steps + 1:
-            values[count], count = (
-                _next_stage(search.rules, j, values[count - 1], after[j]),
-                count + 1,
-            )
+            values[count] = _next_stage(search.rules, j, values[count - 1], after[j])
+            count += 1
         offsets[a + 1] = count
         if count - a > max_steps + 1:
             columns, count = columns[:0], 0
             break
+    is_category = data.embedding.is_category
     closeness = np.ones((count, len(data.sample_stays)), np.float32)
     for a, j in enumerate(columns if len(columns) > 1 else columns[:0]):
         for stage in range(offsets[a], offsets[a + 1]):
             spot = coordinate(data.embedding, j, values[stage])
-            _weigh_by_closeness(
-                data.sample[j], spot, data.embedding.is_category[j], closeness[stage]
-            )
+            _weigh_by_closeness(data.sample[j], spot, is_category[j], closeness[stage])
     moves = _observed_moves(data, columns, before, after, search.stay)
     return Changes(columns, offsets, values[:count], closeness, moves)
 
@@ -132,12 +125,8 @@ def _beam_search(
     """
     k, n_moves = len(changes.columns), len(changes.values) - len(changes.columns)
     shape = n_moves + 1, width
-    beam = Beam(
-        np.empty((*shape, k), np.int64),
-        np.empty((*shape, k), np.int64),
-        np.empty(shape, np.int64),
-        np.zeros(shape),
-    )
+    stages = np.empty((*shape, k), np.int64)
+    beam = Beam(stages, stages.copy(), np.empty(shape, np.int64), np.zeros(shape))
     for a in range(k):
         beam.stages[0, 0, a] = beam.step_began[0, 0, a] = changes.offsets[a]
     before, after, kept, refusals = start.copy(), start.copy(), min(k, 1), 0
@@ -182,13 +171,11 @@ def _price_moves(
             began[a] = changes.values[beam.step_began[layer, entry, a]]
         if stages[mover] == changes.offsets[mover + 1]:
             continue
-        price = beam.costs[layer, entry] - np.log(
-            _product_sum(changes.closeness, stages, others[0], others[1])
-        )
+        density = _product_sum(changes.closeness, stages, others[0], others[1])
+        price = beam.costs[layer, entry] - np.log(density)
         if changes.moves.shape[2]:
-            share = _share_that_way(
-                data, changes.columns, changes.moves, mover, began, changes.values[stages[mover]]
-            )
+            to = changes.values[stages[mover]]
+            share = _share_that_way(data, changes.columns, changes.moves, mover, began, to)
             price = price - TIME_WEIGHT * np.log(share) if share >= search.least_share else np.inf
         offers[offer] = price
     return offers
@@ -268,10 +255,9 @@ def goes_with_time(search: Search, data: OrderData, plan: np.ndarray, states: np
         for a, j in enumerate(columns):
             began[a] = before[j]
         for a, j in enumerate(columns):
-            if (
-                differs(before[j], after[j])
-                and _share_that_way(data, columns, moves, a, began, after[j]) < search.least_share
-            ):
+            if not differs(before[j], after[j]):
+                continue
+            if _share_that_way(data, columns, moves, a, began, after[j]) < search.least_share:
                 return False
     return True
 
@@ -293,17 +279,13 @@ def _observed_moves(
         if not differs(before[j], after[j]):
             continue
         moves[a].fill(ABSENT)
-        for m, row in enumerate(
-            history.moves[history.move_offsets[j] : history.move_offsets[j + 1]]
-        ):
+        observed = history.moves[history.move_offsets[j] : history.move_offsets[j + 1]]
+        for m, row in enumerate(observed):
             if history.stays[row] == own_stay:
                 continue
             was, became = history.values[j, row], history.values[j, row + 1]
-            against = (
-                became == before[j]
-                if data.embedding.is_category[j]
-                else (became > was) != (after[j] > before[j])
-            )
+            against = (became > was) != (after[j] > before[j])
+            against = became == before[j] if data.embedding.is_category[j] else against
             for b, other in enumerate(columns):
                 value = history.values[other, row + against]
                 moves[a, b, m] = ABSENT if np.isnan(value) else value

@@ -1,7 +1,5 @@
 """Plans that follow the first pass's route: in a few long steps, or hop by hop."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from recourse_graph.graph.support import Support, step_is_supported
@@ -19,7 +17,7 @@ from recourse_graph.search.limits import (
 from recourse_graph.search.order import goes_with_time
 from recourse_graph.table.schema import differs
 
-BLENDED = 12
+BLENDED = 12  # rows in a waypoint's mean
 
 
 def blend(
@@ -64,16 +62,14 @@ def follow(context: Context, search: Search, points: np.ndarray) -> np.ndarray:
 
     def without(waiting: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The corners of a way on which those columns wait, and the whole plan."""
-        corners = states = shortcut(
-            context, search, _without_repeats(np.where(waiting, start, points))
-        )
+        points = _without_repeats(np.where(waiting, start, points))
+        corners = states = shortcut(context, search, points)
         if len(corners) and differs(corners[-1], end).any():
             rest = context.order(search, corners[-1], end)
             states = np.vstack([corners, rest[1:]]) if len(rest) else rest
         fits = len(states) <= context.max_steps + 1 and not context.discloses(search, states)
-        return corners, states[
-            : len(states) * (fits and goes_with_time(search, context.order_data, states, states))
-        ]
+        holds = fits and goes_with_time(search, context.order_data, states, states)
+        return corners, states if holds else states[:0]
 
     columns, ties = np.arange(len(end)), support.pairs[np.ptp(support.pairs, axis=1) > 0]
     untied = ~np.isin(columns, np.intersect1d(ties, support.embedding.columns))
@@ -118,10 +114,9 @@ def _furthest_in_reach(
     limit: int,
     untried: np.ndarray,
 ) -> int:
+    floors, here = search.floors, points[corner]
     for far in range(limit - 1, corner, -1):
-        if untried[far] and step_is_supported(
-            support, search.floors, search.stay, points[corner], points[far]
-        ):
+        if untried[far] and step_is_supported(support, floors, search.stay, here, points[far]):
             return far
     return -1
 
@@ -141,10 +136,8 @@ def raw_route(
 
     A route that then misses its end, or that step limits make too long, is cut to its ends.
     """
-    points, search = (
-        waypoints(searches, i, context.graph.values[route], end),
-        search_at(searches, i),
-    )
+    points = waypoints(searches, i, context.graph.values[route], end)
+    search = search_at(searches, i)
     anywhere = rules_only(search)
     states = [points[0]]
     for point in points[1:]:
@@ -154,8 +147,5 @@ def raw_route(
     if not too_long and not differs(states[-1], end).any():
         return _without_repeats(np.array(states))
     shorter = shortcut(context, search, points)
-    return (
-        shorter
-        if 1 < len(shorter) <= context.max_steps + 1
-        else context.order(anywhere, points[0], end)
-    )
+    fits = 1 < len(shorter) <= context.max_steps + 1
+    return shorter if fits else context.order(anywhere, points[0], end)

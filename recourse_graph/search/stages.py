@@ -1,9 +1,9 @@
-"""The second pass: the ways to turn a method's proposals into a plan, and climbing a ladder of them."""
+"""The second pass: the stages that turn proposals into a plan, and climbing a ladder of them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +17,18 @@ from recourse_graph.search.limits import Search, Searches, project, search_at, s
 from recourse_graph.search.order import BEAM
 from recourse_graph.search.routes import blend, follow, waypoints
 
-PATIENCE = 16
+PATIENCE = 16  # endpoints that a search may find without an order before it gives up
 NARROW_BEAM = 1  # enough to show that an order exists
 LAST_WAYPOINTS = 4  # of a route, from one of which its endpoint must be in reach
 NO_PLAN = np.empty((0, 0))
+
+
+class Draft(NamedTuple):
+    """A plan before the gate."""
+
+    states: np.ndarray
+    route: list[int]
+    allowed: tuple[str, ...] = ()  # what its search was allowed to give up
 
 
 @dataclass
@@ -31,6 +39,7 @@ class Progress:
     closest: np.ndarray  # the best-scoring state seen
     margin: float = -np.inf  # its margin
     endpoint: np.ndarray | None = None  # the cheapest accepted one, which may have no order
+    drafts: list[Draft] = field(default_factory=list)
 
     @classmethod
     def of(cls, start: np.ndarray, proposals: list[Proposal]) -> Progress:
@@ -47,39 +56,29 @@ class Progress:
         return self.proposals[0].route if self.proposals else []
 
 
-class Draft(NamedTuple):
-    """A plan before the gate."""
-
-    states: np.ndarray
-    route: list[int]
-    allowed: tuple[str, ...] = ()  # what its search was allowed to give up
-
-
-# For each search, the states of a plan; none where the stage fails.
-Stage = Callable[[Context, Searches, Sequence[Progress]], list[np.ndarray]]
-
-
 class Rung(NamedTuple):
-    stage: Stage
+    stage: Callable[[Context, Searches, Sequence[Progress]], list[np.ndarray]]  # states, or NO_PLAN
     gives_up: tuple[str, ...] = ()
 
 
 def climb(
-    ladder: Sequence[Rung], context: Context, searches: Searches, progress: Sequence[Progress]
-) -> list[Draft | None]:
+    ladder: Sequence[Rung],
+    context: Context,
+    searches: Searches,
+    proposals: Sequence[list[Proposal]],
+) -> list[Progress]:
     """Take each rung in turn, with the searches that still have no plan."""
-    drafts: list[Draft | None] = [None] * len(progress)
+    progress = list(map(Progress.of, searches.starts, proposals))
     for stage, gives_up in ladder:
-        waiting = [i for i, draft in enumerate(drafts) if draft is None]
-        if not waiting or (gives_up == ("time",) and not context.timed):
+        places = [i for i, own in enumerate(progress) if not own.drafts]
+        if not places or ("time" in gives_up and not context.timed):
             continue
-        rest = relaxed(context, subset(searches, waiting), gives_up)
-        for i, states in zip(
-            waiting, stage(context, rest, [progress[i] for i in waiting]), strict=True
-        ):
+        rest = relaxed(context, subset(searches, places), gives_up)
+        waiting = [progress[i] for i in places]
+        for own, states in zip(waiting, stage(context, rest, waiting), strict=True):
             if len(states) > 1:
-                drafts[i] = Draft(states, progress[i].route, gives_up)
-    return drafts
+                own.drafts.append(Draft(states, own.route, gives_up))
+    return progress
 
 
 def relaxed(context: Context, searches: Searches, gives_up: tuple[str, ...]) -> Searches:
@@ -152,11 +151,11 @@ def along_route(
         )
 
     ends = _search_again(context, searches, progress, Veto(in_reach, PATIENCE))
-    plans = {
-        i: follow(context, each[i], waypoints(searches, i, routes[i], end))
-        for i, end in ends.items()
-    }
-    return [plans.get(i, NO_PLAN) for i in range(len(each))]
+
+    def plan(i: int) -> np.ndarray:
+        return follow(context, each[i], waypoints(searches, i, routes[i], ends[i]))
+
+    return map_split(lambda i: plan(i) if i in ends else NO_PLAN, len(each), grain=2)
 
 
 def _search_again(

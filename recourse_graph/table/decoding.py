@@ -1,7 +1,5 @@
 """Internal float vectors back to frames in the user's own columns and dtypes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import Any, NamedTuple
 

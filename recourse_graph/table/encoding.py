@@ -1,7 +1,5 @@
 """Users' rows to internal float vectors."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple

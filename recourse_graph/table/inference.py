@@ -1,7 +1,5 @@
 """Working out a schema from the training table."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace

@@ -3,8 +3,6 @@
 A value that JSON lacks is an object with one key that starts with "$": `{"$tuple": [1, 2]}`.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import math
 from collections.abc import Callable, Mapping, Set

@@ -5,8 +5,6 @@ group of one-hot fields. Inside the library a row is a float64 vector with one e
 a number as it is, a category as the position of its level, and NaN for a missing value.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,12 +16,11 @@ from numba.extending import register_jitable
 from recourse_graph.jit import kernel
 from recourse_graph.messages import suggestion
 
-Truth = Any  # a bool, or an array of them
 NO_FLAG = "(none)"  # the level of a one-hot group in which no field is set
 
 
 @register_jitable
-def differs(one: Any, other: Any) -> Truth:
+def differs(one: Any, other: Any) -> Any:
     """Whether values differ, in a kernel or element by element. A missing one differs from none."""
     return np.abs(one - other) > 0
 

@@ -1,7 +1,5 @@
 """The containers that users bring, seen alike: pandas, polars, NumPy, a Series or a dict."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache

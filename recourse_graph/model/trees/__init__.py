@@ -1,7 +1,5 @@
 """The fast path for tree ensembles, which are read into arrays so that they need not be called."""
 
-from __future__ import annotations
-
 import logging
 import warnings
 
@@ -23,10 +21,8 @@ def read_forest(scorer: Scorer, grid: Grid, rows: np.ndarray, scores: np.ndarray
     """The model's trees, if they reproduce its scores of these rows. If not, the log says why."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            classes, is_category = (
-                class_positions(scorer.model, scorer.target),
-                scorer.schema.is_category,
-            )
+            classes = class_positions(scorer.model, scorer.target)
+            is_category = scorer.schema.is_category
             trees = read_trees(scorer.model, classes, scorer.table, grid.columns(), is_category)
     except Unreadable as reason:
         logger.info(DECLINED, reason)

@@ -59,9 +59,8 @@ class TreeWalker:
 
     def __init__(self, forest: Forest, scale: MarginScale) -> None:
         if forest.logistic:  # the sum of leaves is the log odds already
-            scale = MarginScale(
-                float(logit(np.clip(scale.low, 1e-300, 1 - 1e-16))), np.inf, 0.0, 1.0
-            )
+            low = float(logit(np.clip(scale.low, 1e-300, 1 - 1e-16)))
+            scale = MarginScale(low, np.inf, 0.0, 1.0)
         self.forest, self.scale = forest, scale
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
@@ -157,9 +156,7 @@ def _walk(
     """
     nodes, numbers, missing = forest.nodes, forest.numbers, forest.missing
     turns = np.empty((len(grid) + 2 * len(state) + 2, 4), np.int64)  # node, column, first, last
-    along = np.empty(
-        (len(state), 3), np.int64
-    )  # the values still on the path; whether the start is
+    along = np.empty((len(state), 3), np.int64)  # values still on the path; whether the start is
     total = 0.0
 
     def cut_at(node: np.int64) -> int:
@@ -189,10 +186,8 @@ def _walk(
             first = along[j, 0] if right else max(along[j, 0], cut)
             last = min(along[j, 1], cut) if right else along[j, 1]
             if first < last:
-                top, along[j, 1 - right] = (
-                    turn_off(top, other, j, first, last),
-                    last if right else first,
-                )
+                top = turn_off(top, other, j, first, last)
+                along[j, 1 - right] = last if right else first
             if along[j, 2] and (start[j] > numbers[node]) != right:
                 top, along[j, 2] = turn_off(top, other, j, -1, -1), 0
             node = nodes[node, LEFT + right]
