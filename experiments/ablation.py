@@ -86,7 +86,7 @@ def drift_task() -> Task:
 def rare_goal_task() -> Task:
     """The goal is met only at the thin edge of the data."""
     table = pd.DataFrame(np.random.default_rng(0).normal(50, 5, (3000, 3)).round(1)).add_prefix("x")
-    goal = table.sum(axis=1).nlargest(3).min(), None
+    goal = table.sum(axis=1).max(), None
     planner = RecoursePlanner(lambda rows: rows.sum(axis=1), goal, constraints=Constraints())
     return "rare goal", planner.fit(table), table[:100], {}
 
@@ -142,9 +142,8 @@ def run(tasks: list[Task], replaced: dict[str, Any]) -> tuple[pd.DataFrame, floa
 
 def main() -> None:
     tasks = [*icu_tasks(), *map(bend_task, (2, 6, 20)), drift_task(), rare_goal_task()]
-    tasks += [bend_task(6, against_time=True), bend_task(6, thin=True), bend_task(6, True, True)]
+    tasks += [bend_task(6, against_time=True), bend_task(6, thin=True)]
     whole, _ = run(tasks, {})  # also compiles
-    print(whole.groupby("task").agg(["mean", "count", "size"]).to_string(), flush=True)
     rows = []
     for name, replaced in variants():
         found, seconds = run(tasks, replaced)

@@ -89,15 +89,6 @@ def rules_for(patient: pd.Series) -> Constraints:
     return replace(RULES, mutable=mutable, bounds=bounds)
 
 
-def plan_cohort(planner: RecoursePlanner, patients: pd.DataFrame) -> Cohort:
-    """Plan under each patient's own rules; the cohort records those that all of them share."""
-    results = [
-        planner.plan(patient, constraints=rules_for(patient)) for _, patient in patients.iterrows()
-    ]
-    shared = planner.plan_many(patients.head(0))
-    return Cohort(results, shared.settings, shared.schema)
-
-
 def save_figures(
     planner: RecoursePlanner, cohort: Cohort, patients: pd.DataFrame, folder: Path
 ) -> None:
@@ -162,7 +153,8 @@ def main() -> None:
         categorical=CODES,
         random_state=args.seed,
     ).fit(train[FEATURES], groups=train["stay"], times=pd.to_timedelta(train["hour"], "h"))
-    cohort = plan_cohort(planner, patients[FEATURES])
+    rules = [rules_for(patient) for _, patient in patients.iterrows()]
+    cohort = planner.plan_many(patients[FEATURES], constraints=rules)
 
     units = patients["ICUType"].map(ICU_TYPES)
     cohort.to_csv(args.out / "actions.csv")

@@ -52,15 +52,18 @@ def _copies_a_row(records: Records, state: np.ndarray, columns: np.ndarray) -> b
             surprise[a] = np.log(n_rows / (spans[a, 1] - spans[a, 0] - 0.5))
         unseen += surprise[a]
     needed, best, to_rival = np.log(n_rows / MATCH_CHANCE), 0.0, 0.0
-    for a, j in enumerate(columns):
-        if unseen < needed:  # a row with none of the values so far can show no more than this
-            break
-        for row in records.by_value[j, spans[a, 0] : spans[a, 1]]:
+    left = surprise.copy()
+    while unseen >= needed:  # a row with none of the values so far can show no more than this
+        a = 0
+        for other in range(k):  # the rarest first, as it has the fewest rows to look at
+            a = other if left[other] > left[a] else a
+        for row in records.by_value[columns[a], spans[a, 0] : spans[a, 1]]:
             total, shared = _in_common(records.values[row], state, columns, surprise)
-            choices = lgamma(k + 1) - lgamma(shared + 1) - lgamma(k - shared + 1)
-            if total > best and total - choices >= needed:
-                best, to_rival = total, total if shared == k else total / MATCH_LEAD
-        unseen -= surprise[a]
+            if total > max(best, needed):
+                choices = lgamma(k + 1) - lgamma(shared + 1) - lgamma(k - shared + 1)
+                if total - choices >= needed:
+                    best, to_rival = total, total if shared == k else total / MATCH_LEAD
+        unseen, left[a] = unseen - surprise[a], 0
     return best > 0 and not _has_rivals(records, state, columns, spans, surprise, to_rival)
 
 

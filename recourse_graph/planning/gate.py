@@ -5,6 +5,7 @@ the scores are the user's model's, and what a plan gave up is read off its own s
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -31,19 +32,18 @@ def gate(
 ) -> list[Outcome]:
     """The drafts that pass, in one call of the model. With none, the closest state is scored."""
     parts = [[draft.states for draft in own.drafts] or [own.closest[None]] for own in progress]
-    every = [states for part in parts for states in part]
-    scores = np.split(context.scorer(np.concatenate(every)), np.cumsum(list(map(len, every))))
-    firsts = np.cumsum([0, *map(len, parts)]).tolist()
+    scores = context.scorer(np.concatenate([states for part in parts for states in part]))
+    shortfall = np.nan_to_num(context.goal.shortfall(scores), nan=np.inf)
+    firsts = [0, *accumulate(sum(map(len, part)) for part in parts)]
 
     def decide(i: int) -> Outcome:
-        own, drafts = scores[firsts[i] : firsts[i + 1]], progress[i].drafts
-        plans = [
-            _passed(context, searches, i, *pair, refined) for pair in zip(drafts, own, strict=False)
-        ]
-        seen = np.concatenate(own)
-        best = seen[np.nan_to_num(context.goal.shortfall(seen), nan=np.inf).argmin()]
-        overruled = bool(plans) and plans[0] is None and np.isfinite(seen[0])
-        return Outcome(_best_first(searches, i, list(filter(None, plans))), float(best), overruled)
+        first, plans = firsts[i], []
+        for draft in progress[i].drafts:
+            own, first = slice(first, first + len(draft.states)), first + len(draft.states)
+            plans.append(_passed(context, searches, i, draft, scores[own], refined))
+        best = float(scores[firsts[i] + shortfall[firsts[i] : firsts[i + 1]].argmin()])
+        overruled = bool(plans) and plans[0] is None and np.isfinite(scores[firsts[i]])
+        return Outcome(_best_first(searches, i, list(filter(None, plans))), best, overruled)
 
     return map_split(decide, len(progress))
 
@@ -57,7 +57,7 @@ def _passed(
     """
     search, states, met = search_at(searches, i), draft.states, context.goal.met(scores)
     support, stay = context.graph.support, search.stay
-    if refined and met[1:-1].any():
+    if refined and any(met[1:-1]):
         length = _enough_states(searches, i, states, met)
         states, scores, met = states[:length], scores[:length], met[:length]
     if not met[-1] or not np.isfinite(scores).all() or find_breaches(search.rules, states).any():

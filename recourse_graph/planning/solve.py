@@ -39,7 +39,6 @@ LADDER = (
     Rung(along_route),
     Rung(along_route, gives_up=("time",)),
     Rung(direct, gives_up=("density",)),
-    Rung(along_route, gives_up=("density",)),
     Rung(along_route, gives_up=("time", "density")),
 )
 SAFETY = 1e-7  # kept above the threshold once the model has overruled a search

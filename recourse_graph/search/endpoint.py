@@ -32,7 +32,7 @@ from recourse_graph.table.schema import differs
 
 WIDTH = 4  # states swept for a search in a round
 MOST_ROUNDS = 24
-GUESSING_ROUNDS = 10  # later ones only drop and shrink
+GUESSING_ROUNDS = 8  # later ones only drop and shrink
 GUESSING_CALLS = 6  # the same where each round is a call of the model
 QUEUE = 56  # candidates that a search keeps waiting
 KNOWN = 16  # of those places are for candidates that a sweep showed accepted, the rest for guesses

@@ -71,7 +71,7 @@ def climb(
     progress = list(map(Progress.of, searches.starts, proposals))
     for stage, gives_up in ladder:
         places = [i for i, own in enumerate(progress) if not own.drafts]
-        if not places or ("time" in gives_up and not context.timed):
+        if not places or (gives_up == ("time",) and not context.timed):
             continue
         rest = relaxed(context, subset(searches, places), gives_up)
         waiting = [progress[i] for i in places]
