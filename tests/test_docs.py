@@ -70,9 +70,9 @@ def test_imports_run_one_way_down_the_architecture_table():
     imports = {}
     for name in MODULES:
         tree = ast.parse(Path(importlib.import_module(name).__file__).read_text("utf-8"))
-        imports[name] = {n.module for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)} & {
-            *MODULES
-        }
+        statements = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        named = [(s.module, f"{s.module}.{alias.name}") for s in statements for alias in s.names]
+        imports[name] = {part if part in MODULES else whole for whole, part in named} & {*MODULES}
         for other in imports[name]:
             own, used = (depth.get(m.split(".")[1], len(table)) for m in (name, other))
             assert own <= used, f"{name} imports {other}"
