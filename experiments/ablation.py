@@ -101,7 +101,7 @@ def nearest_rows(context, searches, weighting, keep, n_goals, n_others):
     for i, places in enumerate(found):
         nodes = goals[places[places >= 0]]
         ends = project(searches, np.full(len(nodes), i), graph.values[nodes])
-        margins = context.predictor.margins(ends)
+        margins = context.surrogate.margins(ends)
         best = np.argsort(-np.minimum(margins, 0), kind="stable")[:keep]
         proposals.append([Proposal(ends[n], [nodes[n]], margins[n] >= 0) for n in best])
     return proposals

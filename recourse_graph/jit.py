@@ -22,11 +22,12 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
     names = function.__code__.co_names
     used = [getattr(value, "py_func", value) for value in map(function.__globals__.get, names)]
     callees: list[Any] = list(filter(inspect.isfunction, used))
-    # Numba's cache misses edits in other files, so what a kernel uses stamps its name in the cache.
+    # Numba's cache misses edits in other files, and fails on types that have since been renamed,
+    # so a kernel's name in the cache is stamped with its source and all that it uses.
     stamp = zlib.crc32(repr([value for value in used if isinstance(value, int | float)]).encode())
-    for callee in callees:
-        source = Path(inspect.getfile(callee)).read_bytes()
-        stamp = zlib.crc32(source + callee.__qualname__.encode(), stamp)
+    for part in (function, *callees):
+        source = Path(inspect.getfile(part)).read_bytes()
+        stamp = zlib.crc32(source + part.__qualname__.encode(), stamp)
     function.__qualname__ += f"_{stamp:08x}"
     # Counting references to arrays took a fifth of a search; only a kernel that owns one needs to.
     returns = {inspect.get_annotations(f, eval_str=True)["return"] for f in (function, *callees)}

@@ -212,14 +212,10 @@ def _from_format_1(
         "nodes/stays": stays.astype(np.int64),
         "sample/values": np.where(spots == ABSENT, np.nan, spots * schema.spread + centre).copy(),
         "density/columns": np.arange(len(schema.columns)),
-        "density/pairs": np.empty((0, 2), np.int64),
     }
-    options, fitted = _assemble(schema, facts, arrays)
-    graph = fitted.graph
-    pairs = find_ties(schema, graph.sample, np.zeros(len(graph.sample)), graph.sample_stays).pairs
-    return options, fitted._replace(
-        graph=graph._replace(support=graph.support._replace(pairs=pairs))
-    )
+    sample, owners = arrays["sample/values"], arrays["sample/stays"]
+    arrays["density/pairs"] = find_ties(schema, sample, np.zeros(len(sample)), owners).pairs
+    return _assemble(schema, facts, arrays)
 
 
 def _require(holds: object, name: str, fault: str) -> None:

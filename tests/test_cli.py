@@ -210,7 +210,7 @@ def test_search_can_read_the_default_model(train):
     X.loc[::9, "Ward"] = np.nan
     model = train_model(X, train["ok"], ["Code"])
     planner = RecoursePlanner(model, 1, constraints=Constraints(), categorical=["Code"]).fit(X)
-    assert not planner._context.predictor.calls_model
+    assert not planner._context.surrogate.calls_model
 
 
 def test_quality_is_not_flattered_by_rows_of_one_stay():

@@ -47,10 +47,12 @@ def test_the_gate_cuts_a_plan_at_the_first_state_that_meets_the_goal(monkeypatch
 
 
 @pytest.mark.parametrize(("shift", "passes"), [(0, False), (0.001, True)])
-def test_the_gate_refuses_a_training_row_at_any_state(monkeypatch, shift, passes):
-    table = pd.DataFrame(np.random.default_rng(0).uniform(size=(900, 3)).round(4)).add_prefix("x")
+@pytest.mark.parametrize("decimals", [3, 15])
+def test_the_gate_refuses_a_training_row_at_any_state(monkeypatch, decimals, shift, passes):
+    values = np.random.default_rng(0).uniform(size=(900, 3)).round(decimals)
+    table = pd.DataFrame(values).add_prefix("x")
     planner = RecoursePlanner(lambda t: t["x0"], (0.7, None), constraints=FREE).fit(table)
-    row = table.iloc[(table - 0.5).abs().sum(axis=1).argmin()].to_numpy()
+    row = table.iloc[(table - 0.5).abs().sum(axis=1).argmin()].to_numpy().round(3)
     offer(monkeypatch, [0.3] * 3, row + shift, [0.75] * 3)
     assert bool(planner.plan([0.3] * 3).plans) == passes
 
@@ -63,6 +65,16 @@ def test_plan_to_exports_no_training_row():
         states = actions.pivot(index="step", columns="feature", values="end").ffill()
         assert len(states) > 2 and states.iloc[-1].tolist() == [3.9, -3.1]
         assert not len(states.merge(table))
+
+
+def test_plan_to_ends_at_the_endpoint_though_a_detour_meets_the_goal_earlier():
+    rng = np.random.default_rng(0)
+    along = rng.uniform(0, 28, 2000)
+    way = np.column_stack([(along - 10).clip(0, 8), np.minimum(along, 28 - along).clip(0, 10)])
+    table = pd.DataFrame(way + rng.normal(0, 0.3, way.shape), columns=["x", "y"]).round(2)
+    planner = RecoursePlanner(lambda t: t["x"], (7.5, None), constraints=FREE).fit(table)
+    states = planner.plan_to({"x": 0, "y": 1}, {"x": 8}).plans[0].states
+    assert states["y"].max() > 8 and states.iloc[-1].tolist() == [8, 1]
 
 
 def test_an_endpoint_of_the_users_own_may_be_a_training_row():

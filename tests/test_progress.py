@@ -1,4 +1,4 @@
-"""Progress shows on a terminal or in a notebook, and nowhere else."""
+"""Findings shows on a terminal or in a notebook, and nowhere else."""
 
 import io
 import os

@@ -17,7 +17,7 @@ from recourse_graph import Constraints, RecoursePlanner
 from recourse_graph.datasets import make_icu
 from recourse_graph.methods.generator import legal_spans
 from recourse_graph.model.trees.walk import forest_scores
-from recourse_graph.search.endpoint import BUCKETS, Options, cheapest_mix
+from recourse_graph.search.endpoint import BUCKETS, ColumnOptions, cheapest_mix
 from recourse_graph.search.first_pass import shortest_paths
 from recourse_graph.tuning import CHANGE_PRICE
 
@@ -71,7 +71,7 @@ def test_the_cheapest_mix_is_as_good_as_brute_force_within_its_buckets(seed):
     costs[:, 1:], gains[:, 1:] = rng.uniform(0.2, 1, (2, 5, 3)).cumsum(axis=2)
     need, choice = 3.0, np.empty(5, np.int64)
     options = np.column_stack([np.zeros(20), costs.ravel(), gains.ravel() - need])
-    assert cheapest_mix(Options(options, np.arange(0, 21, 4)), -need, np.inf, -1, choice) >= 0
+    assert cheapest_mix(ColumnOptions(options, np.arange(0, 21, 4)), -need, np.inf, -1, choice) >= 0
     mixes = np.array(list(product(range(4), repeat=5))) + np.arange(0, 20, 4)
     ample = gains.ravel()[mixes].sum(axis=1) >= need * (1 + 5 / BUCKETS)
     assert gains.ravel()[choice].sum() >= need
@@ -92,7 +92,7 @@ def test_plans_are_near_the_optimum_and_hold_no_needless_change(small_world, as_
     table, model, people = small_world
     scorer = model.predict_proba if as_function else model
     planner = RecoursePlanner(scorer, 1, threshold=0.8, constraints=FREE).fit(table)
-    assert planner._context.predictor.calls_model == as_function
+    assert planner._context.surrogate.calls_model == as_function
     every = pd.DataFrame(product(range(8), repeat=4), columns=table.columns)
     accepted = every[model.predict_proba(every)[:, 1] >= 0.8].to_numpy()
     ratios, needless = [], 0
@@ -126,9 +126,9 @@ def test_a_sweep_of_the_trees_agrees_with_the_model_under_each_patients_rules(ki
         rows[:, j] = values
         scores = model.predict_proba(pd.DataFrame(rows, columns=table.columns))[:, 1]
         np.testing.assert_allclose(
-            forest_scores(context.predictor.forest, rows), scores, atol=1e-12
+            forest_scores(context.surrogate.forest, rows), scores, atol=1e-12
         )
-        np.testing.assert_allclose(margins, context.predictor.margins(rows), atol=1e-5)
+        np.testing.assert_allclose(margins, context.surrogate.margins(rows), atol=1e-5)
 
     for i, j in product(range(6), range(3)):
         check([sweep.own[i], sweep.undone[i, j]], i, j, [states[i, j], starts[i, j]])

@@ -1,5 +1,6 @@
 """Saving, loading and pickling a fitted planner."""
 
+import enum
 import io
 import json
 import pickle
@@ -116,6 +117,8 @@ def test_a_version_1_planner_opens_whole_and_saves_as_version_2(planner, tmp_pat
     )
     states = STAYS[FEATURES].head(4).assign(GCS=[6, 9, 12, 15])
     assert loaded.check(states, stay=3).plan.actions == planner.check(states, stay=3).plan.actions
+    support = loaded._context.graph.support
+    assert len(support.bandwidths) == 1 + len(support.pairs) > 1
     loaded.save(tmp_path / "p")
     old, new = np.load(FIXTURES / "planner_v1.zip"), np.load(tmp_path / "p")
     assert json.loads(new["planner.json"])["format_version"] == 2
@@ -190,6 +193,15 @@ def test_an_interrupted_save_leaves_the_earlier_file(planner, path, monkeypatch)
         planner.save(path)
     assert path.read_bytes() == earlier
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_stay_ids_that_are_text_enums_still_match_after_loading(tmp_path):
+    ids = enum.Enum("Stay", {f"S{n}": f"stay {n}" for n in STAYS["stay"]}, type=str)
+    groups = pd.Series([ids[f"S{n}"] for n in STAYS["stay"]], dtype=object)
+    planner = RecoursePlanner(model, target=1).fit(STAYS[FEATURES], groups=groups)
+    planner.save(tmp_path / "p")
+    own = groups[PATIENTS.index]
+    assert_same_plans(planner, RecoursePlanner.load(tmp_path / "p", model), PATIENTS, stays=own)
 
 
 def test_what_cannot_be_saved_is_refused(tmp_path):

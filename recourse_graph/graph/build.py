@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 SAMPLE_ROWS = 3000
 PILOT_ROWS = 1024
 BEST_SHARE = 0.02  # of a summary is kept for the rows nearest the goal
-GRAPH_STAGES = 3
+GRAPH_PHASES = 3
 
 
 class GraphSettings(NamedTuple):
@@ -57,7 +57,7 @@ class DensityGraph(NamedTuple):
 
 def build_graph(
     schema: Schema, values: np.ndarray, scores: np.ndarray, shortfall: np.ndarray,
-    stays: Stays | None, settings: GraphSettings, stage_done: Callable[[], object],
+    stays: Stays | None, settings: GraphSettings, phase_done: Callable[[], object],
 ) -> DensityGraph:  # fmt: skip
     """`shortfall` is how far each row's score is from the goal."""
     k, how, max_nodes, floor_share, seed = settings
@@ -70,7 +70,7 @@ def build_graph(
         embedding = embedding._replace(columns=np.flatnonzero(ties.related))
     if max_nodes and len(rows) > max_nodes:
         rows = _summarise(embedding, values, shortfall, rows, max_nodes, seed)
-    stage_done()
+    phase_done()
 
     # Most of a row's nearest neighbours are its own stay. Leaving that out needs enough others.
     apart = stays is not None and np.bincount(codes[rows]).max() <= len(rows) / 3
@@ -83,11 +83,11 @@ def build_graph(
     quantiles = np.quantile(densities, np.linspace(0, 1, 1001))
     floor = usual_floor(quantiles, floor_share)
     dense = density_at_rows(nodes, points, left_out[rows], floor) >= floor - 1e-4
-    stage_done()
+    phase_done()
 
     owners = codes[rows] if apart else np.arange(len(rows))
     links = connect(embedding, points, find_neighbors(embedding, points, owners, k, how, seed))
-    stage_done()
+    phase_done()
     moves = None
     if stays is not None and stays.times is not None:
         moves = next_moves(values, stays, rows, schema.spread, ~schema.is_category)

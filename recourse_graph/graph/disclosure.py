@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recourse_graph.jit import kernel
-from recourse_graph.table.schema import differs
+from recourse_graph.table.schema import Schema, differs
 from recourse_graph.tuning import FEWEST_STAYS, MATCH_CHANCE, MATCH_LEAD
 
 
@@ -18,7 +18,9 @@ class Records(NamedTuple):
     by_value: np.ndarray  # [columns, rows]: the rows in order of their value, missing ones last
 
 
-def index_records(values: np.ndarray, stays: np.ndarray) -> Records:
+def index_records(schema: Schema, rows: np.ndarray, stays: np.ndarray) -> Records:
+    ticks = 10.0**schema.decimals  # a copy would be rounded, like every new value
+    values = np.where(schema.is_discrete, rows, np.rint(rows * ticks) / ticks)
     own = np.where(stays < 0, np.arange(len(stays)), stays)
     return Records(values, own, np.argsort(values.T.copy(), axis=1).astype(np.int32))
 

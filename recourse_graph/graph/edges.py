@@ -35,7 +35,7 @@ class Edges(NamedTuple):
         return np.argsort(self.heads, kind="stable")
 
     def weights(self, kind: str, epsilon: float | None = None) -> np.ndarray:
-        """Length times a factor that falls with density and is never below 1."""
+        """Length, times a factor of at least 1 that falls with density, and one for time."""
         weights = self.lengths.astype(np.float64)
         if len(weights) and kind == "epsilon":
             weights[weights > (np.inf if epsilon is None else epsilon)] = np.inf

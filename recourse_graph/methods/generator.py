@@ -126,7 +126,7 @@ def snap(context: Context, searches: Searches, ends: np.ndarray) -> list[list[Pr
             nodes[part], snapped[part] = _land(context, subset(searches, part), ends[part], breadth)
     accepted = nodes != NO_NODE
     if not accepted.all():
-        accepted[nodes == NO_NODE] = context.predictor.margins(ends[nodes == NO_NODE]) >= 0
+        accepted[nodes == NO_NODE] = context.surrogate.margins(ends[nodes == NO_NODE]) >= 0
     routes = routes_to(context, searches, [own[own != NO_NODE].tolist() for own in nodes])
     proposals = []
     for owner, ways in enumerate(map(iter, routes)):
@@ -149,7 +149,7 @@ def _land(
     rows = context.graph.values[tried.ravel()]
     states = project(searches, np.repeat(owners, tried.shape[1]), rows)
     tried = tried.reshape(count, n, -1)
-    usable = (context.predictor.margins(states).reshape(tried.shape) >= 0) & (tried != NO_NODE)
+    usable = (context.surrogate.margins(states).reshape(tried.shape) >= 0) & (tried != NO_NODE)
     states = states.reshape(*tried.shape, n_columns)
     nodes, snapped = np.full((count, n), NO_NODE), ends.copy()
     for owner, i in np.ndindex(count, n):

@@ -111,7 +111,7 @@ def _grow(
         states = project(searches, np.repeat(active, n_samples), drawn)
         layers = (
             np.split(states, len(active)),
-            np.split(context.predictor.margins(states), len(active)),
+            np.split(context.surrogate.margins(states), len(active)),
         )
         going = []
         for owner, rows, margins in zip(active, *layers, strict=True):
@@ -151,7 +151,7 @@ def _select_features(
             undone = ends[tried]
             undone[np.arange(len(tried)), columns[tried]] = starts[tried, columns[tried]]
             mended = differs(project(searches, owners[tried], undone), undone)
-            stands = (context.predictor.margins(undone) >= 0) & ~mended.any(axis=1)
+            stands = (context.surrogate.margins(undone) >= 0) & ~mended.any(axis=1)
             ends[tried[stands]] = undone[stands]
     changed = differs(ends, starts)
     costs = euclidean(context.schema, starts, ends) + gamma * changed.sum(axis=1)

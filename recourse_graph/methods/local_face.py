@@ -66,7 +66,7 @@ class LocalFace(Method):
 
     def explore(self, context: Context, searches: Searches, keep: int) -> list[list[Proposal]]:
         """Hop uphill from neighbour to neighbour, until some are accepted; routes are the hops."""
-        margins = context.predictor.margins(searches.starts)
+        margins = context.surrogate.margins(searches.starts)
         walkers = [
             _Walker(start, margin, self.n_neighbors)
             for start, margin in zip(searches.starts, margins, strict=True)
@@ -84,7 +84,7 @@ class LocalFace(Method):
             rows = context.graph.values[np.concatenate(around)]
             states = project(searches, np.repeat(active, sizes), rows)
             cuts = np.cumsum(sizes)[:-1]
-            seen = around, np.split(states, cuts), np.split(context.predictor.margins(states), cuts)
+            seen = around, np.split(states, cuts), np.split(context.surrogate.margins(states), cuts)
             active = [
                 owner
                 for owner, *view in zip(active, *seen, strict=True)

@@ -1,5 +1,6 @@
 """Calling the user's model in batches, with the kind of table that it was trained on."""
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -118,7 +119,7 @@ class Scorer:
         try:
             scores = self.call_model(values)
         except ValueError as error:
-            if "nan" not in str(error).lower():
+            if not re.search(r"\bnans?\b", str(error), re.IGNORECASE):
                 raise
             raise ValueError(self._blame(values, str(error))) from error
         if (unscored := ~np.isfinite(scores)).any():

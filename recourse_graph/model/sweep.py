@@ -39,7 +39,7 @@ def empty_sweep(trials: Trials) -> Sweep:
     return Sweep(*(np.empty(shape, np.float32) for shape in shapes))
 
 
-class Predictor(Protocol):
+class Surrogate(Protocol):
     calls_model: bool  # if so, it is used from the caller's thread only, and sweeps interpolate
 
     def margins(self, rows: np.ndarray) -> np.ndarray: ...

@@ -40,8 +40,8 @@ def answer(
     verdicts = {row: v for row in readable if (v := hopeless(context, values[row], rules[row]))}
     # Where the trees can tell who needs a plan, the gate's is the only call of the model.
     short = np.zeros(len(values), bool)
-    if not context.predictor.calls_model:
-        short = context.predictor.margins(values) < PLAINLY_SHORT
+    if not context.surrogate.calls_model:
+        short = context.surrogate.margins(values) < PLAINLY_SHORT
     score([row for row in readable if row in verdicts or not short[row]])
 
     outcomes = {row: Outcome([], _best_unaided(context, scores[row])) for row in verdicts}

@@ -10,7 +10,7 @@ from recourse_graph.graph.embedding import by_column
 from recourse_graph.graph.support import usual_floor
 from recourse_graph.model.black_box import BlackBox
 from recourse_graph.model.scoring import KNOWN_ROWS, Scorer
-from recourse_graph.model.sweep import Predictor, margin_scale
+from recourse_graph.model.sweep import Surrogate, margin_scale
 from recourse_graph.model.target import Goal, read_goal
 from recourse_graph.model.trees import read_forest
 from recourse_graph.model.trees.walk import Forest, TreeWalker
@@ -19,7 +19,7 @@ from recourse_graph.planning.options import Options
 from recourse_graph.rules.compiling import CompiledRules, RuleCompiler
 from recourse_graph.rules.constraints import Constraints
 from recourse_graph.rules.learning import combinations, find_links, with_learned
-from recourse_graph.search.context import Context, Memory
+from recourse_graph.search.context import Cache, Context
 from recourse_graph.search.order import ORDER_SAMPLE, OrderData
 
 CHECKED_NODES = 4096  # which are in random order; the trees, or a model being loaded, must match
@@ -33,7 +33,7 @@ class Engine:
             model, self.goal.target, fitted.schema, fitted.from_array, nodes[:KNOWN_ROWS]
         )
         self._combinations = cache(lambda first, second: combinations(nodes, first, second)[0])
-        self._contexts, self._rules = Memory(8), Memory(32)
+        self._contexts, self._rules = Cache(8), Cache(32)
 
     def __reduce__(self) -> tuple[Any, ...]:
         schema = replace(self.fitted.schema)  # without the caches that other threads may be filling
@@ -42,12 +42,12 @@ class Engine:
     def context(self, goal: Goal) -> Context:
         def for_goal() -> Context:
             scores = self.fitted.graph.scores
-            predictor: Predictor = BlackBox(self.scorer, margin_scale(goal, scores))
+            surrogate: Surrogate = BlackBox(self.scorer, margin_scale(goal, scores))
             if self.forest:  # sums in another order differ in the last digit; the gate settles that
-                predictor = TreeWalker(self.forest, margin_scale(goal, scores, 1e-12))
-            return replace(self._context, goal=goal, predictor=predictor)
+                surrogate = TreeWalker(self.forest, margin_scale(goal, scores, 1e-12))
+            return replace(self._context, goal=goal, surrogate=surrogate)
 
-        return self._contexts.recall(goal, for_goal)
+        return self._contexts.get(goal, for_goal)
 
     def goal_at(self, threshold: float | None) -> Goal:
         """The planner's goal, or its target at another threshold."""
@@ -64,7 +64,7 @@ class Engine:
         return RuleCompiler(constraints, self.fitted.schema, self._combinations)
 
     def compiled(self, constraints: Constraints) -> CompiledRules:
-        return self._rules.recall(
+        return self._rules.get(
             repr(constraints), lambda: self.compiler(constraints).compile(self.fitted.grid)
         )
 
@@ -97,13 +97,13 @@ class Engine:
             graph=graph,
             floor=usual_floor(graph.quantiles, options.density_floor),
             order_data=OrderData(embedding, *sample, self.fitted.history),
-            records=index_records(graph.values, graph.stays),
+            records=index_records(self.fitted.schema, graph.values, graph.stays),
             goal=self.goal,
             scorer=self.scorer,
-            predictor=BlackBox(self.scorer, margin_scale(self.goal, graph.scores)),
+            surrogate=BlackBox(self.scorer, margin_scale(self.goal, graph.scores)),
             change_price=options.change_price,
             n_neighbors=options.n_neighbors,
             max_steps=options.max_steps,
             seed=options.random_state,
-            memory=Memory(8),
+            cache=Cache(8),
         )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recourse_graph.graph.build import GRAPH_STAGES, DensityGraph, GraphSettings, build_graph
+from recourse_graph.graph.build import GRAPH_PHASES, DensityGraph, GraphSettings, build_graph
 from recourse_graph.graph.stays import History, Stays, build_history, read_stays
 from recourse_graph.messages import show
 from recourse_graph.model.scoring import KNOWN_ROWS, Scorer, model_columns
@@ -61,7 +61,7 @@ def fit_table(model: Any, table: Any, groups: Any, times: Any, options: Options)
     RuleCompiler(rules, schema, lambda a, b: combinations(values, a, b)[0])  # refuses bad ones
     wild_cells, measured = _blank_wild_cells(schema, values)
     grid = Grid.of(list(map(grid_values, schema.columns, measured.T)))
-    with progress_bar(2 + GRAPH_STAGES, "Fitting", "stage") as bar:
+    with progress_bar(2 + GRAPH_PHASES, "Fitting", "stage") as bar:
         scores = Scorer(model, goal.target, schema, from_array, values[:KNOWN_ROWS]).require(values)
         bar.update()
         learned = learn_rules(schema, measured, stays) if stays and learning else []

@@ -16,9 +16,9 @@ from recourse_graph.jit import map_split
 from recourse_graph.results.plan import Plan
 from recourse_graph.rules.checks import find_breaches
 from recourse_graph.search.context import Context
-from recourse_graph.search.limits import Searches, cost, has_required, search_at
+from recourse_graph.search.limits import Searches, cost, search_at, within_limits
 from recourse_graph.search.order import goes_with_time
-from recourse_graph.search.stages import Draft, Progress
+from recourse_graph.search.stages import Draft, Findings
 
 
 class Outcome(NamedTuple):
@@ -28,24 +28,24 @@ class Outcome(NamedTuple):
 
 
 def gate(
-    context: Context, searches: Searches, progress: Sequence[Progress], refined: bool
+    context: Context, searches: Searches, findings: Sequence[Findings], refined: bool
 ) -> list[Outcome]:
     """The drafts that pass, in one call of the model. With none, the closest state is scored."""
-    parts = [[draft.states for draft in own.drafts] or [own.closest[None]] for own in progress]
+    parts = [[draft.states for draft in own.drafts] or [own.closest[None]] for own in findings]
     scores = context.scorer(np.concatenate([states for part in parts for states in part]))
     shortfall = np.nan_to_num(context.goal.shortfall(scores), nan=np.inf)
     firsts = [0, *accumulate(sum(map(len, part)) for part in parts)]
 
     def decide(i: int) -> Outcome:
         first, plans = firsts[i], []
-        for draft in progress[i].drafts:
+        for draft in findings[i].drafts:
             own, first = slice(first, first + len(draft.states)), first + len(draft.states)
             plans.append(_passed(context, searches, i, draft, scores[own], refined))
         best = float(scores[firsts[i] + shortfall[firsts[i] : firsts[i + 1]].argmin()])
         overruled = bool(plans) and plans[0] is None and np.isfinite(scores[firsts[i]])
         return Outcome(_best_first(searches, i, list(filter(None, plans))), best, overruled)
 
-    return map_split(decide, len(progress))
+    return map_split(decide, len(findings))
 
 
 def _passed(
@@ -64,7 +64,7 @@ def _passed(
         return None
     if refined and (len(states) > context.max_steps + 1 or context.discloses(search, states)):
         return None
-    relaxed = ["method"] * ("method" in draft.allowed)
+    relaxed = ["method"] * ("method" in draft.gives_up)
     if refined and context.timed and not goes_with_time(search, context.order_data, states, states):
         relaxed.append("time")
     if not plan_is_supported(support, search.floors, stay, states):
@@ -78,7 +78,7 @@ def _passed(
 
 def _enough_states(searches: Searches, i: int, states: np.ndarray, met: np.ndarray) -> int:
     """A plan ends at the first state that meets the goal, if the rules let it end there."""
-    rules, may_end = search_at(searches, i).rules, met & has_required(searches, [i], states)
+    rules, may_end = search_at(searches, i).rules, met & within_limits(searches, [i], states)
     lengths: list[int] = (np.flatnonzero(may_end[1:]) + 2).tolist()
     return next((n for n in lengths if not find_breaches(rules, states[:n]).any()), len(states))
 

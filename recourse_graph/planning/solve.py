@@ -19,13 +19,13 @@ from recourse_graph.search.limits import Searches, confined, subset
 from recourse_graph.search.routes import raw_route
 from recourse_graph.search.stages import (
     Draft,
-    Progress,
+    Findings,
     Rung,
     along_route,
     climb,
     direct,
     note_endpoints,
-    relaxed,
+    relax,
     reseed,
     widen,
 )
@@ -55,51 +55,51 @@ def solve(context: Context, searches: Searches, request: Request) -> list[Outcom
     outcomes = gate(context, searches, _in_threads(context, searches, request), request.refine)
     if overruled := [i for i, outcome in enumerate(outcomes) if outcome.overruled]:
         scale = margin_scale(context.goal, context.graph.scores, -SAFETY)
-        careful = replace(context, predictor=BlackBox(context.scorer, scale))
+        careful = replace(context, surrogate=BlackBox(context.scorer, scale))
         rest = subset(searches, overruled)
-        again = gate(careful, rest, search(careful, rest, request), request.refine)
+        again = gate(careful, rest, find_drafts(careful, rest, request), request.refine)
         for i, outcome in zip(overruled, again, strict=True):
             outcomes[i] = outcome if outcome.plans else outcomes[i]
     return outcomes
 
 
-def search(context: Context, searches: Searches, request: Request) -> list[Progress]:
+def find_drafts(context: Context, searches: Searches, request: Request) -> list[Findings]:
     """The first pass, the ladder, then alternatives. Each patient's drafts end up best first."""
     method, n_plans, refine = request
     proposals = method.propose(context, searches, n_plans, refine)
     if not refine:
-        progress = _raw_routes(context, searches, proposals, request)
+        findings = _raw_routes(context, searches, proposals, request)
     elif method.confined:
-        progress = _within_proposals(context, searches, proposals)
+        findings = _within_proposals(context, searches, proposals, n_plans)
     else:
-        progress = climb(LADDER, context, searches, proposals)
-        add_alternatives(context, searches, proposals, [own.drafts for own in progress], n_plans)
-    for i, own in enumerate(progress):
+        findings = climb(LADDER, context, searches, proposals)
+        add_alternatives(context, searches, findings, n_plans)
+    for i, own in enumerate(findings):
         own.drafts = choose(context.schema, searches, i, own.drafts, n_plans, refine)
-    return progress
+    return findings
 
 
-def _in_threads(context: Context, searches: Searches, request: Request) -> list[Progress]:
-    """`search`, spread over the cores unless it calls the user's model."""
-    if context.predictor.calls_model:
-        return search(context, searches, request)
-    parts: dict[int, list[Progress]] = {}
+def _in_threads(context: Context, searches: Searches, request: Request) -> list[Findings]:
+    """`find_drafts`, spread over the cores unless it calls the user's model."""
+    if context.surrogate.calls_model:
+        return find_drafts(context, searches, request)
+    parts: dict[int, list[Findings]] = {}
 
     def search_part(begin: int, end: int) -> None:
-        parts[begin] = search(context, subset(searches, range(begin, end)), request)
+        parts[begin] = find_drafts(context, subset(searches, range(begin, end)), request)
 
     run_split(search_part, len(searches.starts))
     return [own for begin in sorted(parts) for own in parts[begin]]
 
 
 def _within_proposals(
-    context: Context, searches: Searches, proposals: Sequence[list[Proposal]]
-) -> list[Progress]:
+    context: Context, searches: Searches, proposals: Sequence[list[Proposal]], n_plans: int
+) -> list[Findings]:
     """One search for each accepted proposal, which may only drop and shrink its changes.
 
-    A patient who gets no plan that way gives up the method, and gets the default one's plan.
+    A patient who gets no plan that way gives up the method, and gets the default one's plans.
     """
-    progress = list(map(Progress.of, searches.starts, proposals))
+    findings = list(map(Findings.of, searches.starts, proposals))
     if pairs := [(i, p) for i, offered in enumerate(proposals) for p in offered if p.accepted]:
         owners, ends = [i for i, _ in pairs], np.array([p.end for _, p in pairs])
         each = confined(subset(searches, owners), ends)
@@ -107,31 +107,32 @@ def _within_proposals(
         for i, own in zip(
             owners, climb(strict, context, each, [[p] for _, p in pairs]), strict=True
         ):
-            progress[i].drafts += own.drafts
-    if lost := [i for i, own in enumerate(progress) if not own.drafts]:
+            findings[i].drafts += own.drafts
+    if lost := [i for i, own in enumerate(findings) if not own.drafts]:
         rest = subset(searches, lost)
         general = Graph().propose(context, rest, 1, True)
         both = [offered + proposals[i][:1] for i, offered in zip(lost, general, strict=True)]
-        for i, own in zip(lost, climb(LADDER, context, rest, both), strict=True):
-            own.drafts = [d._replace(allowed=("method", *d.allowed)) for d in own.drafts]
-            progress[i] = own
-    return progress
+        add_alternatives(context, rest, found := climb(LADDER, context, rest, both), n_plans)
+        for i, own in zip(lost, found, strict=True):
+            own.drafts = [d._replace(gives_up=("method", *d.gives_up)) for d in own.drafts]
+            findings[i] = own
+    return findings
 
 
 def _raw_routes(
     context: Context, searches: Searches, proposals: Sequence[list[Proposal]], request: Request
-) -> list[Progress]:
+) -> list[Findings]:
     """The routes to the accepted proposals. With none, the best one's, and on to an endpoint."""
-    progress = list(map(Progress.of, searches.starts, proposals))
+    findings = list(map(Findings.of, searches.starts, proposals))
     ends = [[(p.end, p.route) for p in offered if p.accepted] for offered in proposals]
     if short := [i for i, own in enumerate(ends) if not own]:
-        rest = relaxed(context, subset(searches, short), ("density",))
-        note_endpoints(context, rest, [progress[i] for i in short])
-    for i, own in enumerate(progress):
-        allowed = ("method",) * (request.method.confined and not ends[i])
+        rest = relax(context, subset(searches, short), ("density",))
+        note_endpoints(context, rest, [findings[i] for i in short])
+    for i, own in enumerate(findings):
+        gives_up = ("method",) * (request.method.confined and not ends[i])
         for end, route in ends[i] if own.endpoint is None else [(own.endpoint, own.route)]:
             if len(states := raw_route(context, searches, i, route, end)) > 1:
-                own.drafts.append(Draft(states, route, allowed))
+                own.drafts.append(Draft(states, route, gives_up))
                 if request.n_plans == 1:
                     break
-    return progress
+    return findings

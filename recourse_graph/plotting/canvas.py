@@ -13,8 +13,9 @@ from recourse_graph.results.plan import Plan
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Blue and orange stay apart for the colour-blind; the tints also differ in lightness, for print.
 FEWEST_ROWS = 20  # a band over fewer would all but show single rows
+
+# Blue and orange stay apart for the colour-blind; the tints also differ in lightness, for print.
 BLUE, PALE_BLUE = "#0b5c9c", "#b9d6ec"
 ORANGE, MID_ORANGE, PALE_ORANGE = "#a85400", "#f5bf78", "#fdebd0"
 GREY, PALE_GREY = "#555555", "#e6e6e6"

@@ -23,7 +23,7 @@ WORDS = {
     "decrease_only": "may only decrease: it only fell",
 }
 
-Verdict = tuple[str, int, int]  # the fields of a LearnedRule after its column
+RuleEvidence = tuple[str, int, int]  # the fields of a LearnedRule after its column
 
 
 @dataclass(frozen=True)
@@ -72,26 +72,28 @@ def _count(stay: np.ndarray) -> int:
     return int(np.count_nonzero(np.bincount(stay)))
 
 
-def _verdict(kind: str, exceptions: int, total: int, enough: int = ENOUGH_STAYS) -> Verdict | None:
+def _evidence(
+    kind: str, exceptions: int, total: int, enough: int = ENOUGH_STAYS
+) -> RuleEvidence | None:
     allowed = max(CHARTING_ERRORS * total, total >= 2 * ENOUGH_STAYS)
     return (kind, total - exceptions, total) if total >= enough and exceptions <= allowed else None
 
 
-def _constancy(cells: np.ndarray, codes: np.ndarray, enough: int) -> Verdict | None:
+def _constancy(cells: np.ndarray, codes: np.ndarray, enough: int) -> RuleEvidence | None:
     within = codes[1:] == codes[:-1]
     moving = _count(codes[1:][within & (np.diff(cells) != 0)])
-    verdict = _verdict("immutable", moving, _count(codes[1:][within]), enough)
-    return None if verdict and _is_rare_event(cells, codes, moving) else verdict
+    evidence = _evidence("immutable", moving, _count(codes[1:][within]), enough)
+    return None if evidence and _is_rare_event(cells, codes, moving) else evidence
 
 
-def _direction(cells: np.ndarray, codes: np.ndarray, times: np.ndarray) -> Verdict | None:
+def _direction(cells: np.ndarray, codes: np.ndarray, times: np.ndarray) -> RuleEvidence | None:
     # Rows that are tied in time have no order, and so show no direction.
     moves = (codes[1:] == codes[:-1]) & (np.diff(times) > 0) & (np.diff(cells) != 0)
     changes, stay = np.diff(cells)[moves], codes[1:][moves]
     for kind, wrong in (("increase_only", changes < 0), ("decrease_only", changes > 0)):
-        if one_way := _verdict(kind, _count(stay[wrong]), _count(stay)):
+        if one_way := _evidence(kind, _count(stay[wrong]), _count(stay)):
             off = _off_pace(cells, codes, times, np.flatnonzero(moves) + 1)
-            return _verdict("clock", _count(off), _count(np.append(stay, off))) or one_way
+            return _evidence("clock", _count(off), _count(np.append(stay, off))) or one_way
     return None
 
 

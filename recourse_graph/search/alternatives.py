@@ -13,7 +13,7 @@ from recourse_graph.search.context import Context
 from recourse_graph.search.diversity import greedy_map
 from recourse_graph.search.first_pass import Proposal
 from recourse_graph.search.limits import Searches, costs, project, subset
-from recourse_graph.search.stages import Draft, Rung, climb, direct, reseed
+from recourse_graph.search.stages import Draft, Findings, Rung, climb, direct, reseed
 from recourse_graph.table.schema import Schema, differs
 from recourse_graph.tuning import EASED_QUALITY, EASED_SHARE, QUALITY_POWER, REUSE_PRICES
 
@@ -38,7 +38,7 @@ def choose(
         return list(pool)
     ends = np.array([draft.states[-1] for draft in pool])
     prices = costs(searches, np.full(len(pool), i), ends)
-    order = np.lexsort((prices, [len(draft.allowed) for draft in pool]))
+    order = np.lexsort((prices, [len(draft.gives_up) for draft in pool]))
     pool, ends = [pool[n] for n in order], ends[order]
     quality, kept = (prices[order[0]] / prices[order]) ** QUALITY_POWER, list(range(len(pool)))
     if refined:
@@ -64,17 +64,13 @@ def _apart(a: Levers, b: Levers) -> float:
 
 
 def add_alternatives(
-    context: Context,
-    searches: Searches,
-    proposals: Sequence[list[Proposal]],
-    pools: list[list[Draft]],
-    k: int,
+    context: Context, searches: Searches, findings: Sequence[Findings], k: int
 ) -> None:
-    """Add to each pool, in waves of searches that must each avoid a lever of every chosen plan.
+    """Add drafts, in waves of searches that must each avoid a lever of every chosen plan.
 
     For those still short of k, later waves may use the best plan's lever again, but less of it.
     """
-    schema = context.schema
+    schema, pools = context.schema, [own.drafts for own in findings]
 
     def chosen(i: int, most: int) -> list[Draft]:
         return choose(schema, searches, i, pools[i], most)
@@ -86,7 +82,7 @@ def add_alternatives(
                 break
             avoided = [chosen(i, k if easing else wave) for i in active]
             variants = _avoiding(schema, subset(searches, active), avoided, wave, easing)
-            found = _search(context, variants, avoided, [proposals[i] for i in active])
+            found = _search(context, variants, avoided, [findings[i].proposals for i in active])
             going = []
             for i, drafts in zip(active, found, strict=True):
                 known = {levers(schema, draft.states) for draft in pools[i]}

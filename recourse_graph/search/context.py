@@ -12,7 +12,7 @@ from recourse_graph.graph.build import DensityGraph
 from recourse_graph.graph.disclosure import Records, discloses
 from recourse_graph.graph.support import patients_floors
 from recourse_graph.model.scoring import Scorer
-from recourse_graph.model.sweep import Predictor, Sweep, Trials
+from recourse_graph.model.sweep import Surrogate, Sweep, Trials
 from recourse_graph.model.target import Goal
 from recourse_graph.rules.compiling import CompiledRules, stack_rules
 from recourse_graph.search.limits import Search, Searches, limits_where
@@ -23,14 +23,14 @@ from recourse_graph.tuning import LEAST_SHARE
 Made = TypeVar("Made")
 
 
-class Memory:
+class Cache:
     """Keeps a few costly results, for any number of threads."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.kept: dict[Hashable, Any] = {}
 
-    def recall(self, key: Hashable, make: Callable[[], Made]) -> Made:
+    def get(self, key: Hashable, make: Callable[[], Made]) -> Made:
         if (value := self.kept.get(key)) is None:
             value = make()
             self.kept = (self.kept if len(self.kept) < self.size else {}) | {key: value}
@@ -46,12 +46,12 @@ class Context:
     records: Records
     goal: Goal
     scorer: Scorer  # the user's own model, which has the last word
-    predictor: Predictor  # what the search asks in its place
+    surrogate: Surrogate  # what the search asks in its place
     change_price: float
     n_neighbors: int
     max_steps: int
     seed: int
-    memory: Memory  # of what is derived from the graph, for all goals
+    cache: Cache  # of what is derived from the graph, for all goals
 
     @cached_property
     def goal_nodes(self) -> np.ndarray:
@@ -104,7 +104,7 @@ class Context:
     ) -> Sweep:
         rules, starts = searches.rules, searches.starts[owners]
         grids = rules.grid, rules.offsets, searches.rule_sets[owners]
-        return self.predictor.sweep(Trials(states, starts, *grids, spans, self.schema.is_nominal))
+        return self.surrogate.sweep(Trials(states, starts, *grids, spans, self.schema.is_nominal))
 
     def order(
         self, search: Search, before: np.ndarray, after: np.ndarray, beam: int = BEAM

@@ -21,11 +21,11 @@ from recourse_graph.search.limits import (
     cost,
     costs,
     fill_spans,
-    has_required,
     lowest_below,
     meet_joint_rules,
     project,
     search_at,
+    within_limits,
 )
 from recourse_graph.table.grid import first_at_least
 from recourse_graph.table.schema import differs
@@ -65,14 +65,14 @@ class Queue(NamedTuple):
     best_costs: np.ndarray
 
 
-class Options(NamedTuple):
+class ColumnOptions(NamedTuple):
     """For one swept state, the values that each column could take, its cheapest first."""
 
     table: np.ndarray  # [options, 3]: the value, its cost, and the margin with that change alone
     offsets: np.ndarray  # column j has the rows offsets[j]:offsets[j + 1]
 
 
-class Veto(NamedTuple):
+class EndpointFilter(NamedTuple):
     """A further test of each state that would be a search's best so far."""
 
     admits: Callable[[int, np.ndarray], bool]
@@ -80,11 +80,11 @@ class Veto(NamedTuple):
 
 
 def cheapest_endpoints(
-    context: Context, searches: Searches, seeds: Sequence[Any], veto: Veto | None = None
+    context: Context, searches: Searches, seeds: Sequence[Any], test: EndpointFilter | None = None
 ) -> Endpoints:
     """Search from each patient and their seeds, all in lock-step."""
     count, n_columns = searches.starts.shape
-    guessing = GUESSING_CALLS if context.predictor.calls_model else GUESSING_ROUNDS
+    guessing = GUESSING_CALLS if context.surrogate.calls_model else GUESSING_ROUNDS
     queue, support = _seeded_queue(searches, seeds), context.graph.support
     closest, best_margins = searches.starts.copy(), np.full(count, -np.inf)
     taken = np.empty((count, WIDTH, n_columns))
@@ -101,18 +101,18 @@ def cheapest_endpoints(
         leading = sweep.own == best_margins[owners]
         closest[owners[leading]] = states[leading]
         accepted = (sweep.own >= 0) & differs(states, searches.starts[owners]).any(axis=1)
-        accepted &= has_required(searches, owners, states)
-        if veto is not None:
+        accepted &= within_limits(searches, owners, states)
+        if test is not None:
             prices = np.where(accepted, costs(searches, owners, states), np.inf)
-            accepted, vetoed = _admitted(
-                veto, owners, states, prices, queue.best_costs.copy(), failures
+            accepted, refused = _admitted(
+                test, owners, states, prices, queue.best_costs.copy(), failures
             )
             # Its neighbours would mostly fail too; they are tried only until a state has passed.
-            sweep.own[vetoed & (queue.best_costs[owners] < np.inf)] = np.nan
+            sweep.own[refused & (queue.best_costs[owners] < np.inf)] = np.nan
         firsts = np.append(0, counts.cumsum())
         run_split(_expand, count, queue, searches, support, firsts, states, swept, sweep, accepted)
-        if veto is not None:
-            queue.priorities[failures >= veto.patience] = np.inf
+        if test is not None:
+            queue.priorities[failures >= test.patience] = np.inf
     return Endpoints(queue.best, queue.best_costs < np.inf, closest, best_margins)
 
 
@@ -133,17 +133,17 @@ def _seeded_queue(searches: Searches, seeds: Sequence[Any]) -> Queue:
 
 
 def _admitted(
-    veto: Veto, owners: np.ndarray, states: np.ndarray, prices: np.ndarray, to_beat: np.ndarray,
-    failures: np.ndarray,
+    test: EndpointFilter, owners: np.ndarray, states: np.ndarray, prices: np.ndarray,
+    to_beat: np.ndarray, failures: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    admitted, vetoed = np.zeros((2, len(states)), bool)
+    admitted, refused = np.zeros((2, len(states)), bool)
     for i in np.argsort(prices, kind="stable").tolist():
-        if prices[i] < to_beat[owner := owners[i]] and failures[owner] < veto.patience:
-            admitted[i] = veto.admits(owner, states[i])
+        if prices[i] < to_beat[owner := owners[i]] and failures[owner] < test.patience:
+            admitted[i] = test.admits(owner, states[i])
             to_beat[owner] = prices[i] if admitted[i] else to_beat[owner]
             failures[owner] += not admitted[i]
-            vetoed[i] = not admitted[i]
-    return admitted, vetoed
+            refused[i] = not admitted[i]
+    return admitted, refused
 
 
 @kernel
@@ -182,7 +182,7 @@ def _expand(
     """Record each search's best state, and queue the candidates that its sweeps suggest."""
     n_columns = states.shape[1]
     room = searches.rules.grid.shape[1] + 2 * n_columns
-    options = Options(np.empty((room, 3)), np.zeros(n_columns + 1, np.int64))
+    options = ColumnOptions(np.empty((room, 3)), np.zeros(n_columns + 1, np.int64))
     child = np.empty(n_columns)
     for i in range(begin, end):
         search, new_best = search_at(searches, i), -1
@@ -208,7 +208,7 @@ def _expand(
 @kernel
 def _list_options(
     search: Search, state: np.ndarray, span: np.ndarray, own: float, undone: np.ndarray,
-    changed: np.ndarray, options: Options, trial: np.ndarray,
+    changed: np.ndarray, options: ColumnOptions, trial: np.ndarray,
 ) -> None:  # fmt: skip
     """Each column at the patient's value, as it is, and wherever it beats all nearer values."""
     table, grid, count = options.table, search.rules.grid, 0
@@ -264,7 +264,7 @@ def _reprice(
 
 @kernel
 def _queue_single_changes(
-    queue: Queue, i: int, search: Search, state: np.ndarray, own: float, options: Options,
+    queue: Queue, i: int, search: Search, state: np.ndarray, own: float, options: ColumnOptions,
     child: np.ndarray,
 ) -> None:  # fmt: skip
     """Each column's cheapest accepted value. While nothing is accepted, its best step uphill."""
@@ -285,7 +285,7 @@ def _queue_single_changes(
 
 @kernel
 def _drop_and_shrink(
-    search: Search, support: Support, own: float, options: Options, end: np.ndarray
+    search: Search, support: Support, own: float, options: ColumnOptions, end: np.ndarray
 ) -> None:
     """Best saving per margin lost first, while the end should stay accepted and does stay dense."""
     table, done, spare = options.table, np.zeros(len(end), np.bool_), own
@@ -317,7 +317,7 @@ def _drop_and_shrink(
 
 @kernel
 def _queue_mixes(
-    queue: Queue, i: int, search: Search, state: np.ndarray, own: float, options: Options,
+    queue: Queue, i: int, search: Search, state: np.ndarray, own: float, options: ColumnOptions,
     child: np.ndarray,
 ) -> None:  # fmt: skip
     """The cheapest mix of changes; for a promising state, also without each one that it shares."""
@@ -399,7 +399,7 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 @kernel
 def cheapest_mix(
-    listed: Options, own: float, bound: float, left_out: int, choice: np.ndarray
+    listed: ColumnOptions, own: float, bound: float, left_out: int, choice: np.ndarray
 ) -> float:
     """Choose one option for each column; return the margin expected, negative if none will do.
 

@@ -65,7 +65,7 @@ def nearest_accepted(
     owners = np.repeat(np.arange(count), sizes)
     nodes = np.concatenate([p.nodes[chosen] for p, chosen in zip(found, places, strict=True)])
     ends = project(searches, owners, graph.values[nodes])
-    margins = context.predictor.margins(ends)
+    margins = context.surrogate.margins(ends)
     accepted = margins >= 0
     rank = np.where(accepted, costs(searches, owners, ends), -margins)
     rank[np.flatnonzero(accepted)[np.unique(owners[accepted], return_index=True)[1]]] = -1
@@ -104,7 +104,7 @@ def nearest_nodes(
 
 
 def edge_weights(context: Context, weighting: Weighting) -> np.ndarray:
-    return context.memory.recall(weighting, lambda: context.graph.edges.weights(*weighting))
+    return context.cache.get(weighting, lambda: context.graph.edges.weights(*weighting))
 
 
 def _toward_goal(context: Context, weighting: Weighting) -> tuple[np.ndarray, np.ndarray]:
@@ -120,7 +120,7 @@ def _toward_goal(context: Context, weighting: Weighting) -> tuple[np.ndarray, np
         remaining[paths.nodes] = paths.costs
         return np.maximum(weights + remaining[edges.heads] - remaining[edges.tails], 0), remaining
 
-    return context.memory.recall((weighting, context.goal), reduce)
+    return context.cache.get((weighting, context.goal), reduce)
 
 
 def _walk_out(
@@ -136,7 +136,7 @@ def _walk_out(
         return float(np.quantile(factors, 0.9)) if len(factors) else 1.0
 
     entries, gaps = nearest_nodes(context, searches.starts, context.n_neighbors, searches.stays)
-    prices = gaps * context.memory.recall("entry price", entry_price)
+    prices = gaps * context.cache.get("entry price", entry_price)
     prices += 0 if remaining is None else remaining[entries]
 
     def walk(i: int) -> Paths:

@@ -109,10 +109,11 @@ def can_change(searches: Searches) -> np.ndarray:
     return searches.limits[:, 0] <= searches.limits[:, 1]
 
 
-def has_required(searches: Searches, owners: Positions, states: np.ndarray) -> np.ndarray:
-    """Whether each state holds the values that are required of its owner's end."""
+def within_limits(searches: Searches, owners: Positions, ends: np.ndarray) -> np.ndarray:
+    """Whether each end has its owner's required values, and changes nothing beyond their limits."""
     low, high = searches.limits[owners, 0], searches.limits[owners, 1]
-    return (~searches.required[owners] | ((low <= states) & (states <= high))).all(axis=1)
+    bound = searches.required[owners] | differs(ends, searches.starts[owners])
+    return (~bound | ((low <= ends) & (ends <= high))).all(axis=1)
 
 
 @kernel

@@ -34,20 +34,20 @@ class OrderData(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """A plan's changes. Each has *stages*: its start, any that `max_step` needs, and its end."""
+    """A plan's changes. Each has *stops*: its start, any that `max_step` needs, and its end."""
 
     columns: np.ndarray
-    offsets: np.ndarray  # change a has the stages offsets[a]:offsets[a + 1]
-    values: np.ndarray  # of each stage
-    closeness: np.ndarray  # [stages, sample rows]: the kernel between the two
+    offsets: np.ndarray  # change a has the stops offsets[a]:offsets[a + 1]
+    values: np.ndarray  # of each stop
+    closeness: np.ndarray  # [stops, sample rows]: the kernel between the two
     moves: np.ndarray  # for each change, its column's observed moves
 
 
 class Beam(NamedTuple):
     """[moves made, entry]: the partial orders that are kept."""
 
-    stages: np.ndarray  # that each change has reached
-    step_began: np.ndarray  # the stages at which the unfinished step began; else the same
+    stops: np.ndarray  # that each change has reached
+    step_began: np.ndarray  # the stops at which the unfinished step began; else the same
     parents: np.ndarray
     costs: np.ndarray
 
@@ -80,7 +80,7 @@ def _list_changes(search: Search, ends: np.ndarray, data: OrderData, max_steps: 
     for a, j in enumerate(columns):
         values[count], count = before[j], count + 1
         while values[count - 1] != after[j] and count - a <= max_steps + 1:
-            values[count] = _next_stage(search.rules, j, values[count - 1], after[j])
+            values[count] = _next_stop(search.rules, j, values[count - 1], after[j])
             count += 1
         offsets[a + 1] = count
         if count - a > max_steps + 1:
@@ -88,23 +88,24 @@ def _list_changes(search: Search, ends: np.ndarray, data: OrderData, max_steps: 
             break
     is_category = data.embedding.is_category
     closeness = np.ones((count, len(data.sample_stays)), np.float32)
-    for a, j in enumerate(columns if len(columns) > 1 else columns[:0]):
-        for stage in range(offsets[a], offsets[a + 1]):
-            spot = coordinate(data.embedding, j, values[stage])
-            _weigh_by_closeness(data.sample[j], spot, is_category[j], closeness[stage])
+    if len(columns) > 1:  # a lone change has no order to find
+        for a, j in enumerate(columns):
+            for stop in range(offsets[a], offsets[a + 1]):
+                spot = coordinate(data.embedding, j, values[stop])
+                _weigh_by_closeness(data.sample[j], spot, is_category[j], closeness[stop])
     moves = _observed_moves(data, columns, before, after, search.stay)
     return Changes(columns, offsets, values[:count], closeness, moves)
 
 
 @kernel
-def _next_stage(rules: RuleArrays, j: int, value: float, end: float) -> float:
-    """The next value toward the end under `max_step`. Stages are even, so that none is a sliver."""
+def _next_stop(rules: RuleArrays, j: int, value: float, end: float) -> float:
+    """The next value toward the end under `max_step`. Stops are even, so that none is a sliver."""
     longest, ticks, sign = rules.max_step[j] * (1 + FUZZ), rules.ticks[j], np.sign(end - value)
     if abs(end - value) <= longest:
         return end
     furthest = value
-    for level in rules.grid[rules.offsets[j] : rules.offsets[j + 1] * rules.listed[j]]:
-        if sign * furthest < sign * level <= sign * value + longest:
+    for level in rules.grid[rules.offsets[j] : rules.offsets[j + 1]]:
+        if rules.listed[j] and sign * furthest < sign * level <= sign * value + longest:
             furthest = level
     if furthest != value:
         return furthest
@@ -125,10 +126,10 @@ def _beam_search(
     """
     k, n_moves = len(changes.columns), len(changes.values) - len(changes.columns)
     shape = n_moves + 1, width
-    stages = np.empty((*shape, k), np.int64)
-    beam = Beam(stages, stages.copy(), np.empty(shape, np.int64), np.zeros(shape))
+    stops = np.empty((*shape, k), np.int64)
+    beam = Beam(stops, stops.copy(), np.empty(shape, np.int64), np.zeros(shape))
     for a in range(k):
-        beam.stages[0, 0, a] = beam.step_began[0, 0, a] = changes.offsets[a]
+        beam.stops[0, 0, a] = beam.step_began[0, 0, a] = changes.offsets[a]
     before, after, kept, refusals = start.copy(), start.copy(), min(k, 1), 0
     for layer in range(1, n_moves + 1):
         offers = _price_moves(search, changes, data, beam, layer - 1, kept)
@@ -141,7 +142,7 @@ def _beam_search(
             if not _extend(beam, layer, kept, offer, unfinished[offer], price):
                 continue
             _write_state(changes, beam.step_began[layer - 1, offer // k], before)
-            _write_state(changes, beam.stages[layer, kept], after)
+            _write_state(changes, beam.stops[layer, kept], after)
             stands = unfinished[offer] or step_is_legal(search.rules, before, after)
             if stands and most_refusals and not unfinished[offer]:
                 stands = step_is_supported(support, search.floors, search.stay, before, after)
@@ -160,21 +161,21 @@ def _price_moves(
 ) -> np.ndarray:
     """The cost of each kept entry after each change's next move, entry after entry."""
     k = len(changes.columns)
-    offers, stages, began = np.full(kept * k, np.inf), np.empty(k, np.int64), np.empty(k)
+    offers, stops, began = np.full(kept * k, np.inf), np.empty(k, np.int64), np.empty(k)
     others = np.empty((2, len(data.sample_stays)), np.float32)
     for r, stay in enumerate(data.sample_stays):
         others[0, r] = search.stay < 0 or stay != search.stay
     for offer in range(len(offers)):
         entry, mover = divmod(offer, k)
         for a in range(k):
-            stages[a] = beam.stages[layer, entry, a] + (a == mover)
+            stops[a] = beam.stops[layer, entry, a] + (a == mover)
             began[a] = changes.values[beam.step_began[layer, entry, a]]
-        if stages[mover] == changes.offsets[mover + 1]:
+        if stops[mover] == changes.offsets[mover + 1]:
             continue
-        density = _product_sum(changes.closeness, stages, others[0], others[1])
+        density = _product_sum(changes.closeness, stops, others[0], others[1])
         price = beam.costs[layer, entry] - np.log(density)
         if changes.moves.shape[2]:
-            to = changes.values[stages[mover]]
+            to = changes.values[stops[mover]]
             share = _share_that_way(data, changes.columns, changes.moves, mover, began, to)
             price = price - TIME_WEIGHT * np.log(share) if share >= search.least_share else np.inf
         offers[offer] = price
@@ -184,25 +185,25 @@ def _price_moves(
 @kernel
 def _extend(beam: Beam, layer: int, entry: int, offer: int, unfinished: bool, price: float) -> bool:
     """Write the entry that an offer leads to; False if an earlier entry is the same."""
-    stages, began = beam.stages[layer], beam.step_began[layer]
-    parent, mover = divmod(offer, stages.shape[1])
+    stops, began = beam.stops[layer], beam.step_began[layer]
+    parent, mover = divmod(offer, stops.shape[1])
     beam.parents[layer, entry], beam.costs[layer, entry] = parent, price
-    for a in range(stages.shape[1]):
-        stages[entry, a] = beam.stages[layer - 1, parent, a] + (a == mover)
-        began[entry, a] = beam.step_began[layer - 1, parent, a] if unfinished else stages[entry, a]
+    for a in range(stops.shape[1]):
+        stops[entry, a] = beam.stops[layer - 1, parent, a] + (a == mover)
+        began[entry, a] = beam.step_began[layer - 1, parent, a] if unfinished else stops[entry, a]
     for other in range(entry):
         same = True
-        for a in range(stages.shape[1]):
-            same &= stages[other, a] == stages[entry, a] and began[other, a] == began[entry, a]
+        for a in range(stops.shape[1]):
+            same &= stops[other, a] == stops[entry, a] and began[other, a] == began[entry, a]
         if same:
             return False
     return True
 
 
 @kernel
-def _write_state(changes: Changes, stages: np.ndarray, state: np.ndarray) -> None:
+def _write_state(changes: Changes, stops: np.ndarray, state: np.ndarray) -> None:
     for a, j in enumerate(changes.columns):
-        state[j] = changes.values[stages[a]]
+        state[j] = changes.values[stops[a]]
 
 
 @kernel
@@ -212,12 +213,12 @@ def _trace_back(changes: Changes, beam: Beam, start: np.ndarray) -> np.ndarray:
     for layer in range(len(beam.costs) - 1, -1, -1):
         finished = True
         for a in range(len(changes.columns)):
-            finished &= beam.stages[layer, entry, a] == beam.step_began[layer, entry, a]
+            finished &= beam.stops[layer, entry, a] == beam.step_began[layer, entry, a]
         if finished:
             first -= 1
             for j in range(len(start)):
                 states[first, j] = start[j]
-            _write_state(changes, beam.stages[layer, entry], states[first])
+            _write_state(changes, beam.stops[layer, entry], states[first])
         entry = beam.parents[layer, entry]
     return states[first:]
 
@@ -233,9 +234,9 @@ def _all_together(rules: RuleArrays, ends: np.ndarray, max_steps: int) -> np.nda
     for step in range(len(states)):
         for j in range(len(before)):
             states[step, j] = after[j] if 2 * step > steps else before[j]
-        for j in columns if 0 < step < steps else columns[:0]:
+        for j in columns:
             value = before[j] + (after[j] - before[j]) * step / steps
-            if not rules.listed[j]:
+            if 0 < step < steps and not rules.listed[j]:
                 states[step, j] = np.floor(value * rules.ticks[j] + 0.5) / rules.ticks[j]
         if step and not step_is_legal(rules, states[step - 1], states[step]):
             return states[:0]

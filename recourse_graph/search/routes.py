@@ -17,6 +17,7 @@ from recourse_graph.search.limits import (
 from recourse_graph.search.order import goes_with_time
 from recourse_graph.table.schema import differs
 
+NO_PLAN = np.empty((0, 0))  # in place of a plan's states
 BLENDED = 12  # rows in a waypoint's mean
 
 
@@ -66,17 +67,19 @@ def follow(context: Context, search: Search, points: np.ndarray) -> np.ndarray:
         corners = states = shortcut(context, search, points)
         if len(corners) and differs(corners[-1], end).any():
             rest = context.order(search, corners[-1], end)
-            states = np.vstack([corners, rest[1:]]) if len(rest) else rest
-        fits = len(states) <= context.max_steps + 1 and not context.discloses(search, states)
+            states = np.vstack([corners, rest[1:]]) if len(rest) else NO_PLAN
+        fits = 0 < len(states) <= context.max_steps + 1 and not context.discloses(search, states)
         holds = fits and goes_with_time(search, context.order_data, states, states)
-        return corners, states if holds else states[:0]
+        return corners, states if holds else NO_PLAN
 
     columns, ties = np.arange(len(end)), support.pairs[np.ptp(support.pairs, axis=1) > 0]
     untied = ~np.isin(columns, np.intersect1d(ties, support.embedding.columns))
     corners, best = without(untied, points)
     if not len(best) and untied.any():
         corners, best = without(columns < 0, points)
-    travel = context.schema.gaps(start, corners).max(axis=0, initial=0) * bool(len(best))
+    if not len(best):
+        return NO_PLAN
+    travel = context.schema.gaps(start, corners).max(axis=0)
     for j in sorted(np.flatnonzero(travel), key=travel.__getitem__):
         fewer, states = without(columns == j, corners)
         if len(states) and _count_actions(states) < _count_actions(best):
@@ -97,7 +100,7 @@ def shortcut(context: Context, search: Search, points: np.ndarray) -> np.ndarray
         if limit < 0:
             limit, _ = corners.pop(), legs.pop()
             if not corners:
-                return points[:0]
+                return NO_PLAN
         elif len(leg := _leg(context, search, points, points[[corners[-1], limit]])):
             corners.append(limit)
             legs.append(leg[1:])
@@ -126,7 +129,7 @@ def _leg(context: Context, search: Search, points: np.ndarray, ends: np.ndarray)
     if not step_is_legal(search.rules, ends[0], ends[1]):
         ends = context.order(search, ends[0], ends[1])
     holds = goes_with_time(search, context.order_data, points, ends)
-    return ends if holds and not context.discloses(search, ends[1:]) else ends[:0]
+    return ends if holds and not context.discloses(search, ends[1:]) else NO_PLAN
 
 
 def raw_route(

@@ -11,16 +11,15 @@ import numpy as np
 from recourse_graph.graph.support import lowest_floors, step_is_supported
 from recourse_graph.jit import map_split
 from recourse_graph.search.context import Context
-from recourse_graph.search.endpoint import Veto, cheapest_endpoints
+from recourse_graph.search.endpoint import EndpointFilter, cheapest_endpoints
 from recourse_graph.search.first_pass import BY_DENSITY, Proposal, nearest_accepted
 from recourse_graph.search.limits import Search, Searches, project, search_at, subset
 from recourse_graph.search.order import BEAM
-from recourse_graph.search.routes import blend, follow, waypoints
+from recourse_graph.search.routes import NO_PLAN, blend, follow, waypoints
 
 PATIENCE = 16  # endpoints that a search may find without an order before it gives up
 NARROW_BEAM = 1  # enough to show that an order exists
 LAST_WAYPOINTS = 4  # of a route, from one of which its endpoint must be in reach
-NO_PLAN = np.empty((0, 0))
 
 
 class Draft(NamedTuple):
@@ -28,11 +27,11 @@ class Draft(NamedTuple):
 
     states: np.ndarray
     route: list[int]
-    allowed: tuple[str, ...] = ()  # what its search was allowed to give up
+    gives_up: tuple[str, ...] = ()  # what its search was allowed to give up
 
 
 @dataclass
-class Progress:
+class Findings:
     """What a search has found so far; each stage builds on it."""
 
     proposals: list[Proposal]
@@ -42,7 +41,7 @@ class Progress:
     drafts: list[Draft] = field(default_factory=list)
 
     @classmethod
-    def of(cls, start: np.ndarray, proposals: list[Proposal]) -> Progress:
+    def of(cls, start: np.ndarray, proposals: list[Proposal]) -> Findings:
         if proposals and proposals[0].accepted:
             return cls(proposals, proposals[0].end, 0.0)
         return cls(proposals, start)
@@ -57,7 +56,7 @@ class Progress:
 
 
 class Rung(NamedTuple):
-    stage: Callable[[Context, Searches, Sequence[Progress]], list[np.ndarray]]  # states, or NO_PLAN
+    stage: Callable[[Context, Searches, Sequence[Findings]], list[np.ndarray]]  # states, or NO_PLAN
     gives_up: tuple[str, ...] = ()
 
 
@@ -66,22 +65,22 @@ def climb(
     context: Context,
     searches: Searches,
     proposals: Sequence[list[Proposal]],
-) -> list[Progress]:
+) -> list[Findings]:
     """Take each rung in turn, with the searches that still have no plan."""
-    progress = list(map(Progress.of, searches.starts, proposals))
+    findings = list(map(Findings.of, searches.starts, proposals))
     for stage, gives_up in ladder:
-        places = [i for i, own in enumerate(progress) if not own.drafts]
+        places = [i for i, own in enumerate(findings) if not own.drafts]
         if not places or (gives_up == ("time",) and not context.timed):
             continue
-        rest = relaxed(context, subset(searches, places), gives_up)
-        waiting = [progress[i] for i in places]
+        rest = relax(context, subset(searches, places), gives_up)
+        waiting = [findings[i] for i in places]
         for own, states in zip(waiting, stage(context, rest, waiting), strict=True):
             if len(states) > 1:
                 own.drafts.append(Draft(states, own.route, gives_up))
-    return progress
+    return findings
 
 
-def relaxed(context: Context, searches: Searches, gives_up: tuple[str, ...]) -> Searches:
+def relax(context: Context, searches: Searches, gives_up: tuple[str, ...]) -> Searches:
     if "time" in gives_up:
         searches = searches._replace(least_shares=np.zeros_like(searches.least_shares))
     if "density" in gives_up:
@@ -89,41 +88,41 @@ def relaxed(context: Context, searches: Searches, gives_up: tuple[str, ...]) -> 
     return searches
 
 
-def direct(context: Context, searches: Searches, progress: Sequence[Progress]) -> list[np.ndarray]:
+def direct(context: Context, searches: Searches, findings: Sequence[Findings]) -> list[np.ndarray]:
     """Find the cheapest endpoint, and order its changes."""
-    found = note_endpoints(context, searches, progress)
+    found = note_endpoints(context, searches, findings)
     return map_split(lambda i: _ordered(context, search_at(searches, i), found[i]), len(found))
 
 
 def note_endpoints(
-    context: Context, searches: Searches, progress: Sequence[Progress]
+    context: Context, searches: Searches, findings: Sequence[Findings]
 ) -> np.ndarray:
-    """Each search's cheapest endpoint, or its start if there is none; `progress` keeps them too."""
-    found = cheapest_endpoints(context, searches, [own.seeds for own in progress])
-    for own, end, accepted, closest, margin in zip(progress, *found, strict=True):
+    """Each search's cheapest endpoint, or its start if there is none; `findings` keeps them too."""
+    found = cheapest_endpoints(context, searches, [own.seeds for own in findings])
+    for own, end, accepted, closest, margin in zip(findings, *found, strict=True):
         own.endpoint = end if accepted else own.endpoint
         if margin > own.margin:
             own.closest, own.margin = closest, margin
     return found.ends
 
 
-def widen(context: Context, searches: Searches, progress: Sequence[Progress]) -> list[np.ndarray]:
+def widen(context: Context, searches: Searches, findings: Sequence[Findings]) -> list[np.ndarray]:
     """Where the model has accepted no state yet, do the same from the best of many more nodes."""
     plans = {}
-    if lost := [i for i, own in enumerate(progress) if own.endpoint is None]:
+    if lost := [i for i, own in enumerate(findings) if own.endpoint is None]:
         rest = subset(searches, lost)
         wider = nearest_accepted(context, rest, BY_DENSITY, keep=6, n_goals=512, n_others=0)
         for i, proposals in zip(lost, wider, strict=True):
-            progress[i].proposals = proposals
-        plans = dict(zip(lost, direct(context, rest, [progress[i] for i in lost]), strict=True))
-    return [plans.get(i, NO_PLAN) for i in range(len(progress))]
+            findings[i].proposals = proposals
+        plans = dict(zip(lost, direct(context, rest, [findings[i] for i in lost]), strict=True))
+    return [plans.get(i, NO_PLAN) for i in range(len(findings))]
 
 
 def reseed(
-    context: Context, searches: Searches, progress: Sequence[Progress], patience: int = PATIENCE
+    context: Context, searches: Searches, findings: Sequence[Findings], patience: int = PATIENCE
 ) -> list[np.ndarray]:
     """Search again from denser places, and take only an endpoint whose changes have an order."""
-    each = [search_at(searches, i) for i in range(len(progress))]
+    each = [search_at(searches, i) for i in range(len(findings))]
     narrow: dict[int, np.ndarray] = {}
 
     def has_order(i: int, end: np.ndarray) -> bool:
@@ -131,17 +130,17 @@ def reseed(
             narrow[i] = states
         return len(states) > 0
 
-    ends = _search_again(context, searches, progress, Veto(has_order, patience))
+    ends = _search_again(context, searches, findings, EndpointFilter(has_order, patience))
     plans = {i: _ordered(context, each[i], end) for i, end in ends.items()}
     return [plans[i] if len(plans.get(i, ())) else narrow.get(i, NO_PLAN) for i in range(len(each))]
 
 
 def along_route(
-    context: Context, searches: Searches, progress: Sequence[Progress]
+    context: Context, searches: Searches, findings: Sequence[Findings]
 ) -> list[np.ndarray]:
     """Follow the first pass's route, to the cheapest endpoint that is in reach of its last part."""
-    each = [search_at(searches, i) for i in range(len(progress))]
-    routes = [blend(context, own.route, s.stay) for own, s in zip(progress, each, strict=True)]
+    each = [search_at(searches, i) for i in range(len(findings))]
+    routes = [blend(context, own.route, s.stay) for own, s in zip(findings, each, strict=True)]
 
     def in_reach(i: int, end: np.ndarray) -> bool:
         last = waypoints(searches, i, routes[i][-LAST_WAYPOINTS:], end)[-2::-1]
@@ -150,7 +149,7 @@ def along_route(
             step_is_supported(*patient, point, end) for point in last
         )
 
-    ends = _search_again(context, searches, progress, Veto(in_reach, PATIENCE))
+    ends = _search_again(context, searches, findings, EndpointFilter(in_reach, PATIENCE))
 
     def plan(i: int) -> np.ndarray:
         return follow(context, each[i], waypoints(searches, i, routes[i], ends[i]))
@@ -159,14 +158,14 @@ def along_route(
 
 
 def _search_again(
-    context: Context, searches: Searches, progress: Sequence[Progress], veto: Veto
+    context: Context, searches: Searches, findings: Sequence[Findings], test: EndpointFilter
 ) -> dict[int, np.ndarray]:
-    """For the searches that have an endpoint, the cheapest that passes the veto, if one is found.
+    """For the searches that have an endpoint, the cheapest that passes the test, if one is found.
 
     They start from it, from the proposals, and from between those, where data tend to be dense.
     """
     stuck, seeds = [], []
-    for i, own in enumerate(progress):
+    for i, own in enumerate(findings):
         if (end := own.endpoint) is not None:
             nodes = [proposal.route[-1] for proposal in own.proposals if proposal.route]
             others = [*blend(context, nodes, searches.stays[i], context.goal_nodes), *own.seeds]
@@ -177,7 +176,7 @@ def _search_again(
             seeds.append(project(searches, np.full(len(rows), i), np.array(rows)))
     if not stuck:
         return {}
-    among_stuck = veto._replace(admits=lambda n, end: veto.admits(stuck[n], end))
+    among_stuck = test._replace(admits=lambda n, end: test.admits(stuck[n], end))
     again = cheapest_endpoints(context, subset(searches, stuck), seeds, among_stuck)
     return {i: end for i, end, found in zip(stuck, again.ends, again.found, strict=True) if found}
 

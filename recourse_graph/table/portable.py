@@ -32,8 +32,8 @@ def to_json_value(value: Any) -> Any:
         return float(value) if math.isfinite(value) else {"$float": str(float(value))}
     if isinstance(value, np.generic):
         return to_json_value(value.item())
-    if isinstance(value, int):
-        return int(value)
+    if isinstance(value, int | str):  # of a subclass, such as an enum's
+        return int(value) if isinstance(value, int) else str.__str__(value)
     if isinstance(value, list | np.ndarray):
         return [to_json_value(item) for item in value]
     if isinstance(value, tuple):
