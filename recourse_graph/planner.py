@@ -154,7 +154,7 @@ class RecoursePlanner:
         """
         request = _request(method, n_plans, refine)
         rows = read_patients(self._engine, patients, stays)
-        rules = read_rules(self._engine, constraints, len(rows.values))
+        rules = read_rules(self._engine, constraints, list(rows.labels))
         distinct = {id(own): own for own in rules} or {0: self.rules}
         settings = self._settings(request, shared_rules(list(distinct.values())), threshold)
         own = {key: replace(settings, constraints=rules) for key, rules in distinct.items()}

@@ -15,9 +15,9 @@ import numpy as np
 
 from recourse_graph.atomic import FilePath, atomic_write
 from recourse_graph.graph.build import DensityGraph
-from recourse_graph.graph.density import lay_out
+from recourse_graph.graph.density import embed_filled, lay_out
 from recourse_graph.graph.edges import Edges
-from recourse_graph.graph.embedding import ABSENT, embed, make_embedding
+from recourse_graph.graph.embedding import ABSENT, make_embedding
 from recourse_graph.graph.stays import with_moves
 from recourse_graph.graph.support import make_support
 from recourse_graph.graph.ties import find_ties
@@ -169,7 +169,7 @@ def _assemble(schema: Schema, facts: dict[str, Any], arrays: Arrays) -> tuple[Op
     rows, values, scores, stays, dense = part("nodes")
     columns, leaps, quantiles, pairs = part("density")
     embedding = make_embedding(schema, columns, leaps)
-    points = lay_out(embedding, embed(embedding, values), stays, float(facts["bandwidth"]))
+    points = lay_out(embedding, embed_filled(embedding, values), stays, float(facts["bandwidth"]))
     graph = DensityGraph(
         rows, values, scores, stays, dense, Edges(*part("edges")),
         make_support(schema, embedding, points, pairs, values), quantiles, *part("sample"),

@@ -47,5 +47,5 @@ MATCH_LEAD = 1.5  # unless it shares them all, that row must share this much mor
 # Wild cells: typos, which must not set a column's scale, range or precision.
 WILD_GAP = 3  # times the others' reach from the median; a laboratory value's long tail stays inside
 WILD_SHARE = 0.02  # of a column's cells, at most; more are a group of patients
-WILD_REPEATS = 0.001  # each such share of cells needs the gap once more, as repeats may be real
+WILD_REPEATS = 0.001  # beyond this share of cells, the gap must grow with their number's root
 WILD_FEWEST_OTHERS = 20  # fewer cells do not show what a column's usual values are

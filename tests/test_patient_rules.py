@@ -68,6 +68,7 @@ def test_metrics_judge_each_result_by_its_own_rules_and_threshold(grid_planner):
     [
         (EACH[:3], "each of the 4 patients, got 3"),
         ([*EACH[:3], {"immutable": ["age"]}], "position 3: constraints: expected Constraints"),
+        (pd.Series(EACH)[::-1], "labels in another order"),
         ([FREE, Constraints(["mapp"]), FREE, FREE], "position 1.*Did you mean 'map'"),
     ],
 )

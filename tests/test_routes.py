@@ -72,6 +72,16 @@ def test_a_bend_through_many_columns_gives_few_steps_and_nobodys_record(n_column
         assert set(plan.changed) <= set(related)
 
 
+@pytest.mark.parametrize("missing", [0.005, 0.08])
+def test_gaps_in_the_table_do_not_fill_the_empty_space(missing):
+    table, model, patients = bend(12)
+    gappy = table.mask(np.random.default_rng(0).random(table.shape) < missing)
+    planner = RecoursePlanner(model, True, threshold=0.8, constraints=FREE).fit(gappy)
+    for recourse in planner.plan_many(patients.assign(x3=np.nan)):
+        assert furthest_from_data(recourse.plans[0], table.drop(columns="x3")) < 4
+        assert not recourse.plans[0].relaxed
+
+
 def test_every_method_gets_round_a_bend(method):
     table, model, patients = bend(5)
     planner = RecoursePlanner(model, True, threshold=0.8, constraints=FREE).fit(table)

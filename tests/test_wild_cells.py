@@ -27,7 +27,15 @@ def fit(table):
 
 @pytest.mark.parametrize(
     ("name", "typo", "cells"),
-    [("GCS", 99, 1), ("MAP", 9999, 1), ("MAP", -999, 3), ("ratio", 9999, 1), ("Lactate", 1e300, 1)],
+    [
+        ("GCS", 99, 1),
+        ("GCS", 99, 25),
+        ("Lactate", -1, 2),
+        ("MAP", 9999, 1),
+        ("MAP", -999, 3),
+        ("ratio", 9999, 1),
+        ("Lactate", 1e300, 1),
+    ],
 )
 def test_plans_are_those_of_the_clean_table_and_fit_names_the_column(name, typo, cells):
     dirty = TABLE.copy()
@@ -48,9 +56,10 @@ def test_plans_are_those_of_the_clean_table_and_fit_names_the_column(name, typo,
         lambda rng: rng.lognormal(0, 1, 5000).round(1),
         lambda rng: rng.uniform(5, 50, 5000).round() * (rng.random(5000) < 0.01),
         lambda rng: np.where(rng.random(5000) < 0.05, 500, 5) + rng.normal(size=5000).round(1),
+        lambda rng: rng.normal(24, 7, 5000).round().clip(-1),
         lambda rng: 1.0 * (rng.random(5000) < 0.001),
     ],
-    ids=["long tail", "rare dose", "small group", "rare flag"],
+    ids=["long tail", "rare dose", "small group", "just below 0", "rare flag"],
 )
 @pytest.mark.filterwarnings("error")
 def test_values_that_are_merely_rare_are_kept(draw):

@@ -14,6 +14,7 @@ from recourse_graph.graph.density import (
     ROWS_IN_KERNEL,
     choose_bandwidth,
     density_at_rows,
+    embed_filled,
     lay_out,
     nearest,
 )
@@ -75,14 +76,17 @@ def build_graph(
     # Most of a row's nearest neighbours are its own stay. Leaving that out needs enough others.
     apart = stays is not None and np.bincount(codes[rows]).max() <= len(rows) / 3
     left_out = codes if apart else np.full(len(values), NO_STAY)
-    points, sample_points = embed(embedding, values[rows]), embed(embedding, values[sample])
+    points, sample_points = embed_filled(embedding, values[rows]), embed(embedding, values[sample])
     nodes = lay_out(embedding, points, codes[rows])
     nodes = nodes._replace(bandwidth=choose_bandwidth(nodes, sample_points, left_out[sample]))
     support = make_support(schema, embedding, nodes, ties.pairs, values[rows])
     densities = density_at_rows(nodes, sample_points, left_out[sample])
     quantiles = np.quantile(densities, np.linspace(0, 1, 1001))
     floor = usual_floor(quantiles, floor_share)
-    dense = density_at_rows(nodes, points, left_out[rows], floor) >= floor - 1e-4
+    dense = (
+        density_at_rows(nodes, embed(embedding, values[rows]), left_out[rows], floor)
+        >= floor - 1e-4
+    )
     phase_done()
 
     owners = codes[rows] if apart else np.arange(len(rows))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recourse_graph.graph.embedding import Embedding
+from recourse_graph.graph.embedding import ABSENT, Embedding, embed
 from recourse_graph.jit import finite_kernel, run_split
 
 BLOCK = 128  # rows scanned at a time
@@ -16,6 +16,7 @@ FAR = np.float32(1e30)
 ENDLESS = 1e20
 NO_STAY, PADDING = -1, -2
 ONE = np.float32(1)
+DONORS = 1024  # rows from which missing numbers are filled
 ROWS_IN_KERNEL = 10  # of other stays, which carry the density at a typical row
 
 
@@ -31,7 +32,8 @@ class Points(NamedTuple):
 def lay_out(
     embedding: Embedding, points: np.ndarray, stays: np.ndarray, bandwidth: float = 1.0
 ) -> Points:
-    spare = -len(points) % BLOCK
+    """A number that is still missing sits at the median."""
+    points, spare = np.where(points == ABSENT, 0, points), -len(points) % BLOCK
     blocks = np.pad(points, ((0, spare), (0, 0))).reshape(-1, BLOCK, points.shape[1])
     padded = np.pad(stays.astype(np.int32), (0, spare), constant_values=PADDING)
     most = np.where(embedding.is_category[embedding.columns], ONE, FAR)
@@ -52,13 +54,16 @@ def bell(x: np.float32) -> np.float32:
 
 @finite_kernel
 def _scan_block(points: Points, block: int, point: np.ndarray, stay: int, out: np.ndarray) -> float:
-    """Write squared distances to a block's rows, other than the stay's own; return the least."""
+    """Write squared distances to a block's rows, other than the stay's own; return the least.
+
+    Numbers that the point lacks are left out.
+    """
     rows, stays = points.blocks[block], points.stays[block]
     own = np.int32(stay if stay >= 0 else PADDING)
     for r in range(BLOCK):
         out[r] = FAR if (stays[r] == own) | (stays[r] == np.int32(PADDING)) else np.float32(0)
     for j in range(len(point)):
-        value, most = point[j], points.most[j]
+        value, most = point[j], points.most[j] if point[j] < ABSENT else np.float32(0)
         for r in range(BLOCK):
             gap = rows[j, r] - value
             out[r] += min(gap * gap, most)
@@ -152,6 +157,22 @@ def nearest(
     squares = np.full((len(rows), k), FAR, np.float32)
     run_split(_nearest, len(rows), points, rows, stays.astype(np.int64), found, squares)
     return found, np.sqrt(squares, dtype=np.float64)
+
+
+def embed_filled(embedding: Embedding, rows: np.ndarray) -> np.ndarray:
+    """Shuffled rows as points, each missing number taken from the nearest rows that have it.
+
+    The median would put a row of curved data in empty space, and lend that space its density.
+    """
+    points = embed(embedding, rows)
+    donors, gappy = points[:DONORS].copy(), np.flatnonzero((points == ABSENT).any(axis=1))
+    among, no_stays = (
+        lay_out(embedding, donors, np.full(len(donors), NO_STAY)),
+        np.full(len(gappy), NO_STAY),
+    )
+    for column in nearest(among, points[gappy], ROWS_IN_KERNEL, no_stays)[0].T:
+        points[gappy] = np.where(points[gappy] == ABSENT, donors[column], points[gappy])
+    return np.where(points == ABSENT, 0, points)
 
 
 def choose_bandwidth(points: Points, sample: np.ndarray, stays: np.ndarray) -> float:

@@ -9,7 +9,7 @@ from recourse_graph.table.schema import Schema
 from recourse_graph.tuning import SETTING_GAP, SETTING_SHARE
 
 REMOTEST = 1e4  # standard deviations; keeps float32 squares finite
-ABSENT = np.float32(1e6)  # the coordinate of a missing value that must be far from everything
+ABSENT = np.float32(1e6)  # the coordinate of a missing number
 
 
 class Embedding(NamedTuple):
@@ -39,9 +39,9 @@ def find_leaps(schema: Schema, values: np.ndarray) -> np.ndarray:
 
 @kernel
 def coordinate(embedding: Embedding, column: int, value: float) -> float:
-    """A missing number sits at the median; a missing level is a level of its own."""
+    """A missing level is a level of its own."""
     if np.isnan(value):
-        return -1.0 if embedding.is_category[column] else 0.0
+        return -1.0 if embedding.is_category[column] else float(ABSENT)
     scaled = (value - embedding.centre[column]) / embedding.spread[column]
     return max(-REMOTEST, min(scaled, REMOTEST))
 

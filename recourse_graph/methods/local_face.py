@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from recourse_graph.graph.density import nearest
-from recourse_graph.graph.embedding import embed
+from recourse_graph.graph.embedding import ABSENT, embed
 from recourse_graph.graph.support import MOST_CHECKS, lowest_density, pairs_hold, state_is_supported
 from recourse_graph.methods.base import Method, euclidean
 from recourse_graph.search.context import Context
@@ -97,7 +97,8 @@ class LocalFace(Method):
         recent = [walker.start, *context.graph.values[walker.trail]][-MEMORY - 1 :]
         support = context.graph.support
         points = embed(support.embedding, np.array(recent))
-        velocity = (points[-1] - points[0]) / max(len(points) - 1, 1)
+        known = np.maximum(points[0], points[-1]) < ABSENT
+        velocity = known * (points[-1] - points[0]) / max(len(points) - 1, 1)
         slides = ~context.schema.is_category[support.embedding.columns]
         ahead = points[-1:] + np.float32(self.momentum) * velocity * slides
         count = walker.width + len(walker.trail)

@@ -44,14 +44,18 @@ def read_patients(engine: Engine, table: Any, stays: Any) -> Patients:
     return Patients(values, labels, _stay_codes(engine, stays, len(values)), problems)
 
 
-def read_rules(engine: Engine, given: Any, count: int) -> list[Constraints]:
+def read_rules(engine: Engine, given: Any, labels: list[Any]) -> list[Constraints]:
     """The rules in force for each patient, from one set for all or a list with a set for each."""
+    count = len(labels)
     if not isinstance(given, list | tuple | np.ndarray | pd.Series):
         return [engine.in_force(read_constraints(given))] * count
     if len(given) != count:
         raise ValueError(
             f"constraints: expected one set for each of the {count} patients, got {len(given)}."
         )
+    index = given.index.tolist() if isinstance(given, pd.Series) else labels
+    if index != labels and set(index) == set(labels):
+        raise ValueError("constraints: its index holds the patients' labels in another order.")
     in_force = {}
     for position, own in enumerate(sets := list(given)):
         try:

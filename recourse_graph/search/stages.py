@@ -160,13 +160,14 @@ def along_route(
 def _search_again(
     context: Context, searches: Searches, findings: Sequence[Findings], test: EndpointFilter
 ) -> dict[int, np.ndarray]:
-    """For the searches that have an endpoint, the cheapest that passes the test, if one is found.
+    """Where the model has accepted a state, the cheapest endpoint that passes the test, if any.
 
-    They start from it, from the proposals, and from between those, where data tend to be dense.
+    Seeds are that state, the proposals, and points between those, where data tend to be dense.
     """
     stuck, seeds = [], []
     for i, own in enumerate(findings):
-        if (end := own.endpoint) is not None:
+        if own.margin >= 0:
+            end = own.closest if own.endpoint is None else own.endpoint
             nodes = [proposal.route[-1] for proposal in own.proposals if proposal.route]
             others = [*blend(context, nodes, searches.stays[i], context.goal_nodes), *own.seeds]
             slides = ~searches.rules.listed[searches.rule_sets[i]]

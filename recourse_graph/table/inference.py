@@ -142,7 +142,20 @@ def _number(name: Hashable, values: np.ndarray, dtype: Any, boolean: bool) -> Co
 def usual_values(distinct: np.ndarray, counts: np.ndarray) -> slice:
     """The sorted distinct values without the wild ones: a few cells beyond a very wide gap."""
     first = _count_wild_high(-distinct[::-1], counts[::-1])
+    first += _is_code_for_missing(distinct[first:], counts[first:])
     return slice(first, len(distinct) - _count_wild_high(distinct, counts))
+
+
+def _is_code_for_missing(distinct: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether the lowest value is like -1 in a column of positive amounts, which no gap reveals."""
+    if (
+        len(distinct) <= tuning.WILD_FEWEST_OTHERS
+        or distinct[0] % 1
+        or not distinct[0] < 0 < distinct[1]
+    ):
+        return False
+    stands_apart = distinct[1] - distinct[0] > tuning.WILD_GAP * (distinct[3] - distinct[1])
+    return bool(stands_apart and counts[0] <= max(tuning.WILD_SHARE * counts.sum(), 1))
 
 
 def _count_wild_high(distinct: np.ndarray, counts: np.ndarray) -> int:
@@ -152,7 +165,7 @@ def _count_wild_high(distinct: np.ndarray, counts: np.ndarray) -> int:
     lowest, median = distinct[so_far.searchsorted([most, so_far[-1] / 2], side="right")] / 2
     tops, beyond = distinct[:-1] / 2, so_far[-1] - so_far[:-1]  # halves cannot overflow
     usual_gap = np.maximum((tops - lowest) / tuning.WILD_GAP, tops - median)
-    repeats = np.maximum((beyond - 1) / (tuning.WILD_REPEATS * so_far[-1]), 1)
+    repeats = np.maximum((beyond - 1) / (tuning.WILD_REPEATS * so_far[-1]), 1) ** 0.5
     gaps = (distinct[1:] / 2 - tops) / (tuning.WILD_GAP * repeats)
     cuts = np.flatnonzero((beyond <= most) & (gaps > usual_gap))
     return len(tops) - cuts[0] if len(cuts) else 0
