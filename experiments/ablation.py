@@ -25,12 +25,12 @@ from recourse_graph.search.first_pass import Proposal
 from recourse_graph.search.limits import project
 from recourse_graph.tuning import CHANGE_PRICE
 
-PATIENTS = 200
+PATIENTS = 300
 Task = tuple[str, RecoursePlanner, pd.DataFrame, dict[str, Any]]
 
 
 def icu_tasks() -> Iterator[Task]:
-    for model in ("forest", "boosting", "logistic"):
+    for model in MODELS:
         study = real_study(model)
         planner, patients = study.fit(), study.people[:PATIENTS]
         yield f"ICU, {model}", planner, patients, {}

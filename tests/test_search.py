@@ -215,6 +215,22 @@ def test_a_rare_dose_starts_together_with_its_flag():
     assert [(a.step, a.feature) for a in plan.actions] == [(1, "on"), (1, "dose")]
 
 
+def test_a_lever_that_is_against_time_gives_way_to_another_short_plan():
+    """x0 is the strongest lever, but only ever falls."""
+    rng = np.random.default_rng(0)
+    stays, hours = np.divmod(np.arange(4000), 8)
+    values = rng.normal(size=(500, 16))[stays] + rng.normal(0, 0.4, (4000, 16))
+    values[:, 0] = rng.normal(size=500)[stays] - 0.1 * hours
+    table = pd.DataFrame(values).round(2).add_prefix("x")
+    weights = np.array([1, 0.3, *[0.1] * 14])
+    planner = RecoursePlanner(
+        lambda t: t @ weights, (0.5, None), constraints=FREE, learn_rules=False
+    )
+    patients = table[(table @ weights).between(-0.2, 0.2) & (table["x1"] < 0)].head(30)
+    for recourse in planner.fit(table, stays, hours).plan_many(patients):
+        assert len(recourse.plans[0].changed) <= 2 and not recourse.plans[0].relaxed
+
+
 def test_no_refined_plan_ends_at_a_training_row():
     table, label = load_breast_cancer(return_X_y=True, as_frame=True)
     train = table[:400]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from recourse_graph.search.order import BEAM
 from recourse_graph.search.routes import NO_PLAN, blend, follow, waypoints
 
 PATIENCE = 16  # endpoints that a search may find without an order before it gives up
+LARGEST_CHANGES = 3  # of an endpoint without an order, each is left out in turn
 NARROW_BEAM = 1  # enough to show that an order exists
 LAST_WAYPOINTS = 4  # of a route, from one of which its endpoint must be in reach
 
@@ -119,9 +120,10 @@ def widen(context: Context, searches: Searches, findings: Sequence[Findings]) ->
 
 
 def reseed(
-    context: Context, searches: Searches, findings: Sequence[Findings], patience: int = PATIENCE
-) -> list[np.ndarray]:
-    """Search again from denser places, and take only an endpoint whose changes have an order."""
+    context: Context, searches: Searches, findings: Sequence[Findings], patience: int = PATIENCE,
+    n_left_out: int = LARGEST_CHANGES,
+) -> list[np.ndarray]:  # fmt: skip
+    """Search again from other seeds, and take only an endpoint whose changes have an order."""
     each = [search_at(searches, i) for i in range(len(findings))]
     narrow: dict[int, np.ndarray] = {}
 
@@ -130,7 +132,8 @@ def reseed(
             narrow[i] = states
         return len(states) > 0
 
-    ends = _search_again(context, searches, findings, EndpointFilter(has_order, patience))
+    others = _without_each_change(context, searches, findings, n_left_out)
+    ends = _search_again(context, searches, findings, EndpointFilter(has_order, patience), others)
     plans = {i: _ordered(context, each[i], end) for i, end in ends.items()}
     return [plans[i] if len(plans.get(i, ())) else narrow.get(i, NO_PLAN) for i in range(len(each))]
 
@@ -149,7 +152,7 @@ def along_route(
             step_is_supported(*patient, point, end) for point in last
         )
 
-    ends = _search_again(context, searches, findings, EndpointFilter(in_reach, PATIENCE))
+    ends = _search_again(context, searches, findings, EndpointFilter(in_reach, PATIENCE), {})
 
     def plan(i: int) -> np.ndarray:
         return follow(context, each[i], waypoints(searches, i, routes[i], ends[i]))
@@ -157,8 +160,35 @@ def along_route(
     return map_split(lambda i: plan(i) if i in ends else NO_PLAN, len(each), grain=2)
 
 
+def _without_each_change(
+    context: Context, searches: Searches, findings: Sequence[Findings], count: int
+) -> dict[int, list[np.ndarray]]:
+    """Endpoints that each do without one of the largest changes, which may be what has no order."""
+    ends = np.array(
+        [
+            s if f.endpoint is None else f.endpoint
+            for s, f in zip(searches.starts, findings, strict=True)
+        ]
+    )
+    sizes = context.schema.gaps(searches.starts, ends) * ~searches.required
+    ranks = np.argsort(-sizes, axis=1, kind="stable").argsort(axis=1)
+    owners, columns = np.nonzero((sizes > 0) & (ranks < count))
+    if not len(owners):
+        return {}
+    variants, each = subset(searches, owners), np.arange(len(owners))
+    variants.limits[each, :, columns] = np.inf, -np.inf
+    others = cheapest_endpoints(
+        context, variants, list(project(variants, each, ends[owners])[:, None])
+    )
+    return {i: list(others.ends[others.found & (owners == i)]) for i in set(owners.tolist())}
+
+
 def _search_again(
-    context: Context, searches: Searches, findings: Sequence[Findings], test: EndpointFilter
+    context: Context,
+    searches: Searches,
+    findings: Sequence[Findings],
+    test: EndpointFilter,
+    more_seeds: Mapping[int, list[np.ndarray]],
 ) -> dict[int, np.ndarray]:
     """Where the model has accepted a state, the cheapest endpoint that passes the test, if any.
 
@@ -173,6 +203,7 @@ def _search_again(
             slides = ~searches.rules.listed[searches.rule_sets[i]]
             halfway = np.where(slides, (end + (others or [end])[0]) / 2, end)
             rows = [end, np.where(end == searches.starts[i], end, halfway), halfway, *others]
+            rows += more_seeds.get(i, [])
             stuck.append(i)
             seeds.append(project(searches, np.full(len(rows), i), np.array(rows)))
     if not stuck:
