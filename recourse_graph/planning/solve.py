@@ -30,12 +30,11 @@ from recourse_graph.search.stages import (
     widen,
 )
 
-# Each rung is tried on the patients who still have no plan. experiments/ablation.py shows what
-# each one earns.
+# Each rung is for the patients who still have no plan; experiments/ablation.py shows what it earns.
 LADDER = (
     Rung(direct),
     Rung(widen),
-    Rung(reseed),
+    Rung(reseed, long_plans_too=True),
     Rung(along_route),
     Rung(along_route, gives_up=("time",)),
     Rung(direct, gives_up=("density",)),

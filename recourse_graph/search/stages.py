@@ -13,12 +13,14 @@ from recourse_graph.jit import map_split
 from recourse_graph.search.context import Context
 from recourse_graph.search.endpoint import EndpointFilter, cheapest_endpoints
 from recourse_graph.search.first_pass import BY_DENSITY, Proposal, nearest_accepted
-from recourse_graph.search.limits import Search, Searches, project, search_at, subset
+from recourse_graph.search.limits import Search, Searches, cost, project, search_at, subset
 from recourse_graph.search.order import BEAM
 from recourse_graph.search.routes import NO_PLAN, blend, follow, waypoints
+from recourse_graph.table.schema import differs
 
 PATIENCE = 16  # endpoints that a search may find without an order before it gives up
 LARGEST_CHANGES = 3  # of an endpoint without an order, each is left out in turn
+LONG_PLAN = 10  # changes; such a plan is often a seed that the search could not pare down
 NARROW_BEAM = 1  # enough to show that an order exists
 LAST_WAYPOINTS = 4  # of a route, from one of which its endpoint must be in reach
 
@@ -52,6 +54,11 @@ class Findings:
         return [proposal.end for proposal in self.proposals]
 
     @property
+    def is_long(self) -> bool:
+        states = self.drafts[0].states
+        return bool(differs(states[-1], states[0]).sum() >= LONG_PLAN)
+
+    @property
     def route(self) -> list[int]:
         return self.proposals[0].route if self.proposals else []
 
@@ -59,6 +66,7 @@ class Findings:
 class Rung(NamedTuple):
     stage: Callable[[Context, Searches, Sequence[Findings]], list[np.ndarray]]  # states, or NO_PLAN
     gives_up: tuple[str, ...] = ()
+    long_plans_too: bool = False  # whether a search with a long plan tries for a shorter one here
 
 
 def climb(
@@ -67,18 +75,26 @@ def climb(
     searches: Searches,
     proposals: Sequence[list[Proposal]],
 ) -> list[Findings]:
-    """Take each rung in turn, with the searches that still have no plan."""
+    """Take each rung in turn, with the searches that still need it."""
     findings = list(map(Findings.of, searches.starts, proposals))
-    for stage, gives_up in ladder:
-        places = [i for i, own in enumerate(findings) if not own.drafts]
+    for stage, gives_up, long_plans_too in ladder:
+        places = [
+            i
+            for i, own in enumerate(findings)
+            if not own.drafts or (long_plans_too and own.is_long)
+        ]
         if not places or (gives_up == ("time",) and not context.timed):
             continue
         rest = relax(context, subset(searches, places), gives_up)
         waiting = [findings[i] for i in places]
-        for own, states in zip(waiting, stage(context, rest, waiting), strict=True):
-            if len(states) > 1:
-                own.drafts.append(Draft(states, own.route, gives_up))
+        for i, states in zip(places, stage(context, rest, waiting), strict=True):
+            if len(states) > 1 and _is_cheapest(searches, i, states[-1], findings[i].drafts):
+                findings[i].drafts = [Draft(states, findings[i].route, gives_up)]
     return findings
+
+
+def _is_cheapest(searches: Searches, i: int, end: np.ndarray, drafts: list[Draft]) -> bool:
+    return all(cost(s := search_at(searches, i), end) < cost(s, d.states[-1]) for d in drafts)
 
 
 def relax(context: Context, searches: Searches, gives_up: tuple[str, ...]) -> Searches:
