@@ -166,12 +166,9 @@ def embed_filled(embedding: Embedding, rows: np.ndarray) -> np.ndarray:
     """
     points = embed(embedding, rows)
     donors, gappy = points[:DONORS].copy(), np.flatnonzero((points == ABSENT).any(axis=1))
-    among, no_stays = (
-        lay_out(embedding, donors, np.full(len(donors), NO_STAY)),
-        np.full(len(gappy), NO_STAY),
-    )
-    for column in nearest(among, points[gappy], ROWS_IN_KERNEL, no_stays)[0].T:
-        points[gappy] = np.where(points[gappy] == ABSENT, donors[column], points[gappy])
+    among = lay_out(embedding, donors, np.full(len(donors), NO_STAY))
+    for donor in nearest(among, points[gappy], ROWS_IN_KERNEL, np.full(len(gappy), NO_STAY))[0].T:
+        points[gappy] = np.where(points[gappy] == ABSENT, donors[donor], points[gappy])
     return np.where(points == ABSENT, 0, points)
 
 

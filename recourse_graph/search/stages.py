@@ -124,7 +124,7 @@ def note_endpoints(
 
 
 def widen(context: Context, searches: Searches, findings: Sequence[Findings]) -> list[np.ndarray]:
-    """Where the model has accepted no state yet, do the same from the best of many more nodes."""
+    """Where `direct` found no endpoint, do the same from the best of many more nodes."""
     plans = {}
     if lost := [i for i, own in enumerate(findings) if own.endpoint is None]:
         rest = subset(searches, lost)
@@ -180,12 +180,8 @@ def _without_each_change(
     context: Context, searches: Searches, findings: Sequence[Findings], count: int
 ) -> dict[int, list[np.ndarray]]:
     """Endpoints that each do without one of the largest changes, which may be what has no order."""
-    ends = np.array(
-        [
-            s if f.endpoint is None else f.endpoint
-            for s, f in zip(searches.starts, findings, strict=True)
-        ]
-    )
+    pairs = zip(searches.starts, findings, strict=True)
+    ends = np.array([start if own.endpoint is None else own.endpoint for start, own in pairs])
     sizes = context.schema.gaps(searches.starts, ends) * ~searches.required
     ranks = np.argsort(-sizes, axis=1, kind="stable").argsort(axis=1)
     owners, columns = np.nonzero((sizes > 0) & (ranks < count))
@@ -193,9 +189,8 @@ def _without_each_change(
         return {}
     variants, each = subset(searches, owners), np.arange(len(owners))
     variants.limits[each, :, columns] = np.inf, -np.inf
-    others = cheapest_endpoints(
-        context, variants, list(project(variants, each, ends[owners])[:, None])
-    )
+    seeds = [[row] for row in project(variants, each, ends[owners])]
+    others = cheapest_endpoints(context, variants, seeds)
     return {i: list(others.ends[others.found & (owners == i)]) for i in set(owners.tolist())}
 
 
