@@ -48,3 +48,9 @@ def real_number(value: Any, name: str, below: float = np.inf) -> float:
         limit = f" and below {below:g}" * (below < np.inf)
         raise ValueError(f"{name}: expected a finite number of at least 0{limit}, got {value!r}.")
     return float(value)
+
+
+def is_reordered(given: Any, labels: list[Any]) -> bool:
+    """Whether a Series holds these labels in another order, so that positions would mislead."""
+    index = given.index.tolist() if isinstance(given, pd.Series) else labels
+    return index != labels and set(index) == set(labels)

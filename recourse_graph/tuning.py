@@ -7,6 +7,7 @@ deviations (SD) of a column.
 # The cost of a plan.
 CHANGE_PRICE = 0.6  # SD, for each changed column: a long list of small changes is hard to follow
 GRID_VALUES = 160  # tried for a column; among common values they lie about 0.03 SD apart
+LONG_PLAN = 10  # changes; such a plan is often a seed that the search could not pare down
 
 # Density in all related columns.
 DENSITY_FLOOR = 0.02  # the share of real rows that lie in emptier places than a plan may
@@ -16,6 +17,7 @@ VOID_DISTANCE = 0.4  # from the nearest row; any nearer place is rare at worst, 
 SETTING_SHARE = 0.02  # a value this common is a setting, such as a dose of 0
 SETTING_GAP = 0.2  # a wider gap beside a setting is leapt, not crossed
 UNRELATED_SHARE = 0.75  # of squared distance to neighbours; beyond it, such columns are left out
+REPEATED_SHARE = 1 / 3  # but not if this share of rows would then coincide, and have no distances
 
 # Density in one column, or in two that are tied.
 TIE_STRENGTH = 0.04  # the share of one's entropy that the other explains: a correlation near 0.4
@@ -41,6 +43,7 @@ EASED_QUALITY = 0.01  # relative; a plan that only eases another is chosen last
 
 # Other patients' privacy.
 FEWEST_STAYS = 5  # behind a duration or a rare set of values; fewer could be one patient's
+BLENDED = 12  # rows in the mean that stands for a route's node, which is then nobody's record
 MATCH_CHANCE = 0.02  # values that chance would match with a training row less often are a copy
 MATCH_LEAD = 1.5  # unless it shares them all, that row must share this much more than others do
 

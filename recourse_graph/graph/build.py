@@ -24,7 +24,7 @@ from recourse_graph.graph.stays import Stays, next_moves
 from recourse_graph.graph.support import Support, make_support, usual_floor
 from recourse_graph.graph.ties import find_ties
 from recourse_graph.table.schema import Schema
-from recourse_graph.tuning import UNRELATED_SHARE
+from recourse_graph.tuning import REPEATED_SHARE, UNRELATED_SHARE
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -133,7 +133,7 @@ def _are_blurred(embedding: Embedding, distinct: np.ndarray, related: np.ndarray
         return float(np.median(distances[:, -1]) ** 2)
 
     blurred = reach(np.flatnonzero(related)) < (1 - UNRELATED_SHARE) * reach(embedding.columns)
-    return blurred and bool(pd.DataFrame(distinct[:, related]).duplicated().mean() < 1 / 3)
+    return blurred and bool(pd.DataFrame(distinct[:, related]).duplicated().mean() < REPEATED_SHARE)
 
 
 def _summarise(

@@ -40,14 +40,16 @@ class Engine:
         return Engine, (self.scorer.model, self.options, self.fitted._replace(schema=schema))
 
     def context(self, goal: Goal) -> Context:
-        def for_goal() -> Context:
-            scores = self.fitted.graph.scores
-            surrogate: Surrogate = BlackBox(self.scorer, margin_scale(goal, scores))
-            if self.forest:  # sums in another order differ in the last digit; the gate settles that
-                surrogate = TreeWalker(self.forest, margin_scale(goal, scores, 1e-12))
-            return replace(self._context, goal=goal, surrogate=surrogate)
+        return self._contexts.get(
+            goal, lambda: replace(self._context, goal=goal, surrogate=self._surrogate(goal))
+        )
 
-        return self._contexts.get(goal, for_goal)
+    def _surrogate(self, goal: Goal) -> Surrogate:
+        scores = self.fitted.graph.scores
+        if self.forest is None:
+            return BlackBox(self.scorer, margin_scale(goal, scores))
+        # Sums in another order differ in the last digit; the gate settles those cases.
+        return TreeWalker(self.forest, margin_scale(goal, scores, 1e-12))
 
     def goal_at(self, threshold: float | None) -> Goal:
         """The planner's goal, or its target at another threshold."""
@@ -100,7 +102,7 @@ class Engine:
             records=index_records(self.fitted.schema, graph.values, graph.stays),
             goal=self.goal,
             scorer=self.scorer,
-            surrogate=BlackBox(self.scorer, margin_scale(self.goal, graph.scores)),
+            surrogate=self._surrogate(self.goal),
             change_price=options.change_price,
             n_neighbors=options.n_neighbors,
             max_steps=options.max_steps,

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from recourse_graph.graph.density import NO_STAY
-from recourse_graph.messages import listing
+from recourse_graph.messages import is_reordered, listing
 from recourse_graph.planning.engine import Engine
 from recourse_graph.planning.options import read_constraints
 from recourse_graph.rules.constraints import Constraints
@@ -53,8 +53,7 @@ def read_rules(engine: Engine, given: Any, labels: list[Any]) -> list[Constraint
         raise ValueError(
             f"constraints: expected one set for each of the {count} patients, got {len(given)}."
         )
-    index = given.index.tolist() if isinstance(given, pd.Series) else labels
-    if index != labels and set(index) == set(labels):
+    if is_reordered(given, labels):
         raise ValueError("constraints: its index holds the patients' labels in another order.")
     in_force = {}
     for position, own in enumerate(sets := list(given)):

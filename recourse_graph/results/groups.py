@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from recourse_graph.messages import plain, show
+from recourse_graph.messages import is_reordered, plain, show
 from recourse_graph.results.answer import Answer
 from recourse_graph.table.schema import Schema
 
@@ -67,13 +67,11 @@ def _given_cells(results: Sequence[Answer], by: Any) -> pd.Series:
             f"by: expected a column's name or one value for each of the {len(results)} patients, "
             f"got {len(by)} values."
         )
-    if isinstance(by, pd.Series):
-        labels, index = [result.label for result in results], by.index.tolist()
-        if index != labels and set(index) == set(labels):
-            raise ValueError(
-                "by: its index holds the patients' labels in another order. Put it in the "
-                "patients' order, or pass by.to_numpy() to match by position."
-            )
+    if is_reordered(by, [result.label for result in results]):
+        raise ValueError(
+            "by: its index holds the patients' labels in another order. Put it in the "
+            "patients' order, or pass by.to_numpy() to match by position."
+        )
     return pd.Series(by).infer_objects()
 
 

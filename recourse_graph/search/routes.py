@@ -16,9 +16,9 @@ from recourse_graph.search.limits import (
 )
 from recourse_graph.search.order import goes_with_time
 from recourse_graph.table.schema import differs
+from recourse_graph.tuning import BLENDED
 
 NO_PLAN = np.empty((0, 0))  # in place of a plan's states
-BLENDED = 12  # rows in a waypoint's mean
 
 
 def blend(

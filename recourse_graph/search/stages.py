@@ -17,10 +17,10 @@ from recourse_graph.search.limits import Search, Searches, cost, project, search
 from recourse_graph.search.order import BEAM
 from recourse_graph.search.routes import NO_PLAN, blend, follow, waypoints
 from recourse_graph.table.schema import differs
+from recourse_graph.tuning import LONG_PLAN
 
 PATIENCE = 16  # endpoints that a search may find without an order before it gives up
 LARGEST_CHANGES = 3  # of an endpoint without an order, each is left out in turn
-LONG_PLAN = 10  # changes; such a plan is often a seed that the search could not pare down
 NARROW_BEAM = 1  # enough to show that an order exists
 LAST_WAYPOINTS = 4  # of a route, from one of which its endpoint must be in reach
 
