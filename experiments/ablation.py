@@ -64,7 +64,7 @@ def bend_task(n_columns: int, against_time: bool = False, thin: bool = False) ->
     planner = RecoursePlanner(
         model, True, threshold=0.8, constraints=Constraints(), learn_rules=False
     )
-    planner.fit(table[train], stays[train], hours[train])
+    planner.fit(table[train], groups=stays[train], times=hours[train])
     name = f"bend in {n_columns} columns" + ", against time" * against_time + ", thin" * thin
     return name, planner, table[(stays >= 300) & (place < -0.5)][:60], {}
 
@@ -79,7 +79,7 @@ def drift_task() -> Task:
     table = pd.DataFrame(values).round(1).add_prefix("x")
     model = MODELS["logistic"]().fit(table, table.sum(axis=1) < 155)
     planner = RecoursePlanner(model, True, constraints=Constraints(), learn_rules=False)
-    planner.fit(table, stays, hours)
+    planner.fit(table, groups=stays, times=hours)
     return "drift, against time", planner, table[table.sum(axis=1) > 170][:100], {}
 
 

@@ -24,7 +24,7 @@ FIRST_USE = "import numpy, pynndescent; pynndescent.NNDescent(numpy.random.rand(
 def _sepsis_planner(train, model, **options):
     rules = Constraints(immutable=["Age", "Gender"])
     planner = RecoursePlanner(model, 0, threshold=0.6, constraints=rules, **options)
-    return planner.fit(train[FEATURES], train["stay"], train["hour"])
+    return planner.fit(train[FEATURES], groups=train["stay"], times=train["hour"])
 
 
 def _sepsis():

@@ -82,8 +82,10 @@ def make_plans(study: Study, n_people: int) -> tuple[list[Planned], Any, dict]:
     model = HistGradientBoostingClassifier(max_iter=100, learning_rate=0.05, early_stopping=False)
     model.set_params(random_state=0).fit(X, study.train[study.wanted])
     threshold = float(np.quantile(model.predict_proba(X)[:, 1], 1 - SHARE_MET))
-    timed = RecoursePlanner(model, 1, threshold=threshold).fit(X, stays, study.train["hour"])
-    untimed = RecoursePlanner(model, 1, threshold=threshold).fit(X, stays)
+    timed = RecoursePlanner(model, 1, threshold=threshold).fit(
+        X, groups=stays, times=study.train["hour"]
+    )
+    untimed = RecoursePlanner(model, 1, threshold=threshold).fit(X, groups=stays)
     needy = study.held_out[model.predict_proba(study.held_out[study.features])[:, 1] < threshold]
     people = needy.groupby("stay").sample(1, random_state=0).sample(frac=1, random_state=0)
     people = people.head(n_people)

@@ -49,7 +49,9 @@ class Study:
         planner = RecoursePlanner(
             self.model, 1, threshold=THRESHOLD, constraints=self.rules, **options
         )
-        return planner.fit(self.train[self.features], self.train["stay"], self.train["hour"])
+        return planner.fit(
+            self.train[self.features], groups=self.train["stay"], times=self.train["hour"]
+        )
 
 
 def _study(

@@ -206,7 +206,7 @@ def test_icu_rules_give_careful_plans():
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(table, cohort["ready"])
     rules = icu.rules(table, quiet=True)
     planner = RecoursePlanner(model, 1, constraints=rules).fit(
-        table, cohort["stay"], cohort["hour"]
+        table, groups=cohort["stay"], times=cohort["hour"]
     )
     patients = table[cohort["hour"] <= 8].query("MAP < 65").head(40)
     for patient, recourse in zip(

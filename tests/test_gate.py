@@ -155,7 +155,7 @@ def test_a_plan_against_time_says_so():
 
     def plan(target):
         planner = RecoursePlanner(lambda t: t["urea"], target, constraints=FREE, learn_rules=False)
-        return planner.fit(table, stays, hours).plan({"urea": 25})
+        return planner.fit(table, groups=stays, times=hours).plan({"urea": 25})
 
     assert_says_relaxed(plan((None, 15)), "time")
     assert plan((35, None)).plans[0].relaxed == ()

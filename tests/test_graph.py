@@ -25,7 +25,7 @@ def blob(n, width=4, seed=0):
 
 def planner_for(table, groups=None, goal=1.0, **options):
     planner = RecoursePlanner(lambda t: t["x0"], (goal, None), constraints=FREE, **options)
-    return planner.fit(table, groups)
+    return planner.fit(table, groups=groups)
 
 
 def standardised(table):
@@ -145,7 +145,9 @@ def test_the_order_of_rows_plays_no_part():
     )
 
     def actions(table):
-        planner = RecoursePlanner(model, 1, constraints=FREE).fit(table, "stay", "hour")
+        planner = RecoursePlanner(model, 1, constraints=FREE).fit(
+            table, groups="stay", times="hour"
+        )
         return planner.plan_many(cohort.query("hour == 4").head(60)).to_frame()
 
     assert actions(cohort)["step"].count() > 100

@@ -213,5 +213,5 @@ def test_ranges_survive_export_and_saving(planner, tmp_path):
 def test_ranges_are_never_those_of_one_stay():
     table, stays = normal(), np.arange(3000) // 60
     table.loc[stays == 0] = (table[stays == 0] / 10 + [85, 85, 20]).round(1)
-    planner = RecoursePlanner(total, (170, None), constraints=FREE).fit(table, stays)
+    planner = RecoursePlanner(total, (170, None), constraints=FREE).fit(table, groups=stays)
     assert planner.rules.learned_ranges["c"].ends[1] > 45 > table["c"][stays == 0].max()

@@ -229,7 +229,7 @@ def test_a_lever_that_is_against_time_gives_way_to_another_short_plan():
         lambda t: t @ weights, (0.5, None), constraints=FREE, learn_rules=False
     )
     patients = table[(table @ weights).between(-0.2, 0.2) & (table["x1"] < 0)].head(30)
-    for recourse in planner.fit(table, stays, hours).plan_many(patients):
+    for recourse in planner.fit(table, groups=stays, times=hours).plan_many(patients):
         assert len(recourse.plans[0].changed) <= 2 and not recourse.plans[0].relaxed
 
 

@@ -26,7 +26,9 @@ def readiness(table):
 
 def fit_icu(table=ICU, timed=True, **settings):
     planner = RecoursePlanner(readiness, target=1, **settings)
-    return planner.fit(table[FEATURES], table["stay"], table["hour"] if timed else None)
+    return planner.fit(
+        table[FEATURES], groups=table["stay"], times=table["hour"] if timed else None
+    )
 
 
 @pytest.fixture(scope="module")
@@ -168,7 +170,9 @@ def stays_table(n_stays=40, hours=range(0, 96, 4), uneven=False):
 def learned(table, cells, timed=True):
     """The kind of rule learned for a column that holds these cells."""
     planner = RecoursePlanner(lambda t: t["x"], target=(1, None), constraints=Constraints())
-    planner.fit(table[["x"]].assign(y=cells), table["stay"], table["hour"] if timed else None)
+    planner.fit(
+        table[["x"]].assign(y=cells), groups=table["stay"], times=table["hour"] if timed else None
+    )
     kinds = {rule.column: rule.kind for rule in planner.learned_rules}
     assert "x" not in kinds
     return kinds.get("y")
@@ -269,7 +273,9 @@ def test_learned_rules_bind_plans_unless_overruled_or_switched_off(settings, cha
     table = stays_table()
     X = table[["x"]].assign(age=(table["own"] * 90).round(), clock=table["hour"])
     planner = RecoursePlanner(lambda t: t["age"] + t["clock"], target=(70, None), **settings)
-    recourse = planner.fit(X, table["stay"], table["hour"]).plan({"x": 0, "age": 30, "clock": 20})
+    recourse = planner.fit(X, groups=table["stay"], times=table["hour"]).plan(
+        {"x": 0, "age": 30, "clock": 20}
+    )
     assert {name for plan in recourse.plans for name in plan.changed} == changed
 
 
@@ -343,7 +349,9 @@ def test_evidence_equals_a_brute_force_count(timed, own_stay):
     table = ICU.assign(Lactate=ICU["Lactate"].mask(ICU.index % 11 == 5))
     scorer = RecoursePlanner(lambda t: readiness(t.fillna({"Lactate": 2})), target=1)
     shuffled = table.sample(frac=1, random_state=0)
-    planner = scorer.fit(shuffled[FEATURES], shuffled["stay"], shuffled["hour"] if timed else None)
+    planner = scorer.fit(
+        shuffled[FEATURES], groups=shuffled["stay"], times=shuffled["hour"] if timed else None
+    )
     schema = planner._context.schema
     # No move here is a multiple of 4 units, so none ends exactly on the three-quarter mark.
     states = [{"Age": 60, "Gender": "male", "GCS": 6, "MechVent": 1, "MAP": 60, "Lactate": 4.0}]
@@ -425,7 +433,9 @@ def test_real_stays_alone_give_sound_rules_and_plans():
     train, held_out = (part for _, part in windows.dropna(subset="recovered").groupby("set"))
     model = HistGradientBoostingClassifier(max_iter=60, random_state=0)
     model.fit(train[features], train["recovered"])
-    planner = RecoursePlanner(model, target=1).fit(train[features], train["stay"], train["hour"])
+    planner = RecoursePlanner(model, target=1).fit(
+        train[features], groups=train["stay"], times=train["hour"]
+    )
     fixed = {"Age", "Gender", "ICUType"}
     assert {(r.column, r.kind) for r in planner.learned_rules} == {(n, "immutable") for n in fixed}
     needy = held_out[model.predict_proba(held_out[features])[:, 1] < 0.5]
@@ -442,6 +452,6 @@ def test_hourly_real_stays_give_no_false_rules():
     hours = datasets.load_physionet2019(max_stays=150)
     X = hours[[*datasets.PHYSIONET2019_FEATURES, "hour"]]
     planner = RecoursePlanner(lambda t: t["Age"], target=(0, 60), max_nodes=1000)
-    rules = planner.fit(X, hours["stay"], hours["hour"]).learned_rules
+    rules = planner.fit(X, groups=hours["stay"], times=hours["hour"]).learned_rules
     expected = dict.fromkeys(["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"], "immutable")
     assert {rule.column: rule.kind for rule in rules} == expected | {"hour": "clock"}

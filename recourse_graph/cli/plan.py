@@ -40,7 +40,7 @@ def run(args: Namespace) -> None:
         learn_rules=not args.no_learned_rules,
         n_jobs=args.jobs,
         random_state=args.seed,
-    ).fit(training.X, training.stays, training.times)
+    ).fit(training.X, groups=training.stays, times=training.times)
     learned = [f"Learned from the stays: {r}" for r in planner.learned_rules]
     cohort = planner.plan_many(people.X, args.plans, args.method, stays=people.stays)
 
