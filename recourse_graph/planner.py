@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, Self
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,21 @@ from recourse_graph.version import __version__
 
 if TYPE_CHECKING:
     import networkx as nx
+
+
+Fit = TypeVar("Fit", bound=Callable[..., Any])
+
+
+def _stays_by_keyword(fit: Fit) -> Fit:
+    """Python's own error for one argument too many would not say what to write instead."""
+
+    @wraps(fit)
+    def checked(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) > 2:
+            raise TypeError("Give stays and times by keyword: fit(X, groups=stays, times=hours).")
+        return fit(self, *arguments, **keywords)
+
+    return cast(Fit, checked)
 
 
 class RecoursePlanner:
@@ -105,13 +121,16 @@ class RecoursePlanner:
         )  # fmt: skip
         self._fitted_engine: Engine | None = None
 
-    def fit(self, X: Any, groups: Any = None, times: Any = None) -> Self:
+    @_stays_by_keyword
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None, times: Any = None) -> Self:
         """Build the density graph of the model's training table.
 
-        `groups` gives each row's stay and `times` its moment (numbers, datetimes or timedeltas).
-        Either may be the name of a column of X. Warns of cells that look like typos.
+        `y` holds the model's labels, which are checked but do not shape the plans. `groups` gives
+        each row's stay and `times` its moment (numbers, datetimes or timedeltas). Each may be the
+        name of a column of X. Warns of cells that look like typos, and raises ValueError for a
+        model whose score for a row depends on chance or on other rows.
         """
-        fitted = fit_table(self.model, X, groups, times, self.options)
+        fitted = fit_table(self.model, X, y, groups, times, self.options)
         return self._adopt(Engine(self.model, self.options, fitted))
 
     def plan(

@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 from graphlib import TopologicalSorter
+from itertools import filterfalse
 from pathlib import Path
 
 import matplotlib
@@ -18,6 +19,7 @@ from recourse_graph.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HEAVY = "torch", "onnxruntime", "skl2onnx", "lifelines"  # not among the test dependencies
 MODULES = [
     module.name
     for module in pkgutil.walk_packages(recourse_graph.__path__, "recourse_graph.")
@@ -36,17 +38,35 @@ def examples(page):
     return found
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def heavy_imports(example):
+    found = re.findall(r"^(?:import|from) (\w+)", example, re.M) if isinstance(example, str) else []
+    return [name for name in found if name in HEAVY]
+
+
+def run(chosen, page, folder, monkeypatch):
     matplotlib.use("agg")
-    shutil.copytree(ROOT / "data", tmp_path / "data")
-    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "data", folder / "data")
+    monkeypatch.chdir(folder)
     names = {"__name__": "__main__"}
-    for example in examples(page):
+    for example in chosen:
         if isinstance(example, str):
             exec(compile(example, page.name, "exec"), names)
         else:
             assert main(example) == 0
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    run(filterfalse(heavy_imports, examples(page)), page, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("library", ["torch", "onnxruntime", "lifelines"])
+def test_wrappers_run_where_their_library_is_installed(library, tmp_path, monkeypatch):
+    page = ROOT / "docs/models.md"
+    [wrapper] = [example for example in examples(page) if library in heavy_imports(example)]
+    for name in heavy_imports(wrapper):
+        pytest.importorskip(name)
+    run([examples(page)[0], wrapper], page, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from recourse_graph.cli.names import find_value, read_range
 from recourse_graph.cli.tables import Training
 from recourse_graph.messages import show
+from recourse_graph.model.libraries import read_model
 from recourse_graph.results.wording import counted, show_share
 
 HELD_OUT_SHARE = 0.2
@@ -43,8 +44,9 @@ def load_model(path: Path) -> Any:
 
 
 def own_model(args: Namespace, model: Any) -> Chosen:
-    if hasattr(model, "classes_"):
-        target = find_value(args.target, model.classes_, "--target", "the model's classes")
+    known = read_model(model)
+    if known.classes and not (known.output == "either" and ":" in args.target):
+        target = find_value(args.target, known.classes, "--target", "the model's classes")
     else:
         target = _target_range(args.target)
     return Chosen(model, target, [f"Model: {type(model).__name__} from {args.model.name}."])

@@ -22,8 +22,7 @@ LARGEST_SEED = 2**32 - 1
 def run(args: Namespace) -> None:
     _check_flags(args)
     model = load_model(args.model) if args.model else None
-    features = getattr(model, "feature_names_in_", None)
-    training = read_training(args, None if features is None else list(map(str, features)))
+    training = read_training(args, model)
     _check_features(training)
     rules, recognised = read_rules(args, training)
     people = read_people(args, training)

@@ -1,7 +1,6 @@
 """Reading the two tables, and giving each column its role."""
 
 from argparse import Namespace
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from recourse_graph.cli.cells import name_key
 from recourse_graph.cli.files import match_columns, read_table
 from recourse_graph.cli.names import find_column, find_columns, find_value
 from recourse_graph.messages import listing
+from recourse_graph.model.libraries import model_spellings, read_model
 
 DOTTED_DATE = r"^(\d\d?)\.(\d\d?)\.(\d{4})"  # always day first, unlike dates with slashes
 
@@ -33,9 +33,10 @@ class People:
     by: Any  # as `Cohort.summary` takes it
 
 
-def read_training(args: Namespace, model_features: Sequence[str] | None) -> Training:
-    """`model_features` are those of the user's own model, if it knows them."""
+def read_training(args: Namespace, model: Any) -> Training:
+    """The features are those of the user's own model, if there is one and it names them."""
     table = _read(args.train, args, [])
+    model_features = None if model is None else _features_of(model, list(table))
     table = match_columns(table, model_features or [])
     columns, owner = list(table), f"the columns of {args.train.name}"
     label, group, time = (
@@ -66,6 +67,12 @@ def read_training(args: Namespace, model_features: Sequence[str] | None) -> Trai
         find_columns(args.categorical, features, "--categorical", "the features"),
         dict(_read_order(text, table[features]) for text in args.ordered),
     )
+
+
+def _features_of(model: Any, columns: list[str]) -> list[str] | None:
+    spellings = model_spellings(columns)
+    names = map(str, read_model(model, columns).inputs.names)
+    return [str(spellings.get(name, name)) for name in names] or None
 
 
 def read_people(args: Namespace, training: Training) -> People:

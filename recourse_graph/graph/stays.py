@@ -36,7 +36,7 @@ class History(NamedTuple):
 def read_stays(groups: Any, times: Any, n_rows: int) -> Stays | None:
     if groups is None:
         if times is not None:
-            raise ValueError("times needs groups, to say which rows belong to one stay.")
+            raise ValueError("times needs groups=, to say which rows belong to one stay.")
         return None
     codes, ids = pd.factorize(_series(groups, "groups", n_rows))
     order = np.argsort(list(map(str, ids.tolist())), kind="stable")  # not the table's own order

@@ -9,6 +9,7 @@ from recourse_graph.graph.disclosure import index_records
 from recourse_graph.graph.embedding import by_column
 from recourse_graph.graph.support import usual_floor
 from recourse_graph.model.black_box import BlackBox
+from recourse_graph.model.libraries import read_model
 from recourse_graph.model.scoring import KNOWN_ROWS, Scorer
 from recourse_graph.model.sweep import Surrogate, margin_scale
 from recourse_graph.model.target import Goal, read_goal
@@ -30,15 +31,16 @@ CHECKED_NODES = 4096  # which are in random order; the trees, or a model being l
 class Engine:
     def __init__(self, model: Any, options: Options, fitted: Fitted) -> None:
         self.options, self.fitted = options, fitted
-        self.goal, nodes = read_goal(model, options.target, options.threshold), fitted.graph.values
-        self.model = model
+        self.model = read_model(model, [field.name for field in fitted.schema.fields])
+        self.goal = read_goal(self.model, options.target, options.threshold)
+        nodes = fitted.graph.values
         self.scorer = self.scorer_for(fitted.schema)
         self._combinations = cache(lambda first, second: combinations(nodes, first, second)[0])
         self._contexts, self._in_force, self._rules = Cache(8), Cache(32), Cache(32)
 
     def __reduce__(self) -> tuple[Any, ...]:
         schema = replace(self.fitted.schema)  # without the caches that other threads may be filling
-        return Engine, (self.model, self.options, self.fitted._replace(schema=schema))
+        return Engine, (self.model.original, self.options, self.fitted._replace(schema=schema))
 
     def scorer_for(self, schema: Schema) -> Scorer:
         known_rows = self.fitted.graph.values[:KNOWN_ROWS]

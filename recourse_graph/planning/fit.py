@@ -1,16 +1,19 @@
 """From the user's table and model to all that planning needs."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from recourse_graph.graph.build import GRAPH_PHASES, DensityGraph, GraphSettings, build_graph
-from recourse_graph.graph.stays import History, Stays, build_history, read_stays
+from recourse_graph.graph.stays import History, build_history, read_stays
 from recourse_graph.messages import show
-from recourse_graph.model.scoring import KNOWN_ROWS, Scorer, model_columns
+from recourse_graph.model.libraries import Model, read_model
+from recourse_graph.model.scoring import KNOWN_ROWS, Scorer, model_columns, require_model_width
 from recourse_graph.model.target import read_goal
+from recourse_graph.model.trial import require_labels, require_steady_scores
 from recourse_graph.planning.options import Options
 from recourse_graph.progress import progress_bar
 from recourse_graph.rules.compiling import RuleCompiler
@@ -26,7 +29,7 @@ from recourse_graph.table.encoding import encode
 from recourse_graph.table.grid import Grid, grid_values
 from recourse_graph.table.inference import infer_schema
 from recourse_graph.table.schema import Schema
-from recourse_graph.table.sources import open_table
+from recourse_graph.table.sources import Source, open_table
 
 MOST_ROWS = 20_000_000
 MOST_COLUMNS = 2_000
@@ -46,10 +49,28 @@ class Fitted(NamedTuple):
     wild_cells: dict[Hashable, int]  # how many each column held
 
 
-def fit_table(model: Any, table: Any, groups: Any, times: Any, options: Options) -> Fitted:
-    """Check everything that can be checked, then score the rows and build the graph."""
+def fit_table(
+    original: Any, table: Any, y: Any, groups: Any, times: Any, options: Options
+) -> Fitted:
+    """Check everything that can be checked, then score the rows and build the graph.
+
+    `y`, `groups` and `times` may name columns of the table, which are then not features.
+    """
+    source, given = _open_training(table), {"y": y, "groups": groups, "times": times}
+    named = {role: name for role, name in given.items() if isinstance(name, str)}
+    for role, name in named.items():
+        if name not in source.cells:
+            raise ValueError(f"X has no column {name!r} to take {role} from.")
+        given[role] = source.cells[name]
+    model = read_model(original, [name for name in source.cells if name not in named.values()])
     goal = read_goal(model, options.target, options.threshold)
-    schema, values, stays, from_array = _read_training(model, table, groups, times, options)
+    schema, values = _read_features(model, source, named.values(), options)
+    wild_cells, measured = _blank_wild_cells(schema, values)
+    scorer = Scorer(model, goal.target, schema, not source.named, values[:KNOWN_ROWS])
+    require_steady_scores(scorer, values)
+    if y is not None:
+        require_labels(scorer, values, given["y"], may_be_stays=groups is None)
+    stays = read_stays(given["groups"], given["times"], len(values))
     learning = stays is not None and options.learn_rules and can_learn(stays)
     if options.constraints is None and not learning:
         raise ValueError(
@@ -59,10 +80,9 @@ def fit_table(model: Any, table: Any, groups: Any, times: Any, options: Options)
         )
     rules = options.constraints or Constraints()
     RuleCompiler(rules, schema, lambda a, b: combinations(values, a, b)[0])  # refuses bad ones
-    wild_cells, measured = _blank_wild_cells(schema, values)
     grid = Grid.of(list(map(grid_values, schema.columns, measured.T)))
     with progress_bar(2 + GRAPH_PHASES, "Fitting", "stage") as bar:
-        scores = Scorer(model, goal.target, schema, from_array, values[:KNOWN_ROWS]).require(values)
+        scores = scorer.require(values)
         bar.update()
         learned = learn_rules(schema, measured, stays) if stays and learning else []
         history = build_history(measured, stays, schema.spread, options.random_state)
@@ -72,7 +92,9 @@ def fit_table(model: Any, table: Any, groups: Any, times: Any, options: Options)
             schema, values, scores, goal.shortfall(scores), stays, settings, bar.update
         )
     ids, unit = (stays.ids, stays.time_unit) if stays else (None, None)
-    return Fitted(schema, from_array, grid, graph, history, ids, unit, tuple(learned), wild_cells)
+    return Fitted(
+        schema, not source.named, grid, graph, history, ids, unit, tuple(learned), wild_cells
+    )
 
 
 def _blank_wild_cells(schema: Schema, values: np.ndarray) -> tuple[dict[Hashable, int], np.ndarray]:
@@ -93,15 +115,12 @@ def _blank_wild_cells(schema: Schema, values: np.ndarray) -> tuple[dict[Hashable
             values[wild, j] = np.nanquantile(measured[:, j], 0.5, method="nearest")
     if notes:
         warnings.warn(
-            f"Training values that look like typos are ignored: {', '.join(notes)}.", stacklevel=4
+            f"Training values that look like typos are ignored: {', '.join(notes)}.", stacklevel=5
         )
     return counts, measured
 
 
-def _read_training(
-    model: Any, table: Any, groups: Any, times: Any, options: Options
-) -> tuple[Schema, np.ndarray, Stays | None, bool]:
-    """Encode the table. `groups` and `times` may name its columns, which are then not features."""
+def _open_training(table: Any) -> Source:
     source = open_table(table, "X")
     n_rows, names = len(source.labels), list(source.cells)
     if not n_rows or not names:
@@ -111,18 +130,32 @@ def _read_training(
             f"X has {n_rows:,} rows and {len(names):,} columns; the limits are {MOST_ROWS:,} "
             f"and {MOST_COLUMNS:,}."
         )
-    named = [given for given in (groups, times) if isinstance(given, str)]
-    if absent := [name for name in named if name not in names]:
-        raise ValueError(f"X has no column {absent[0]!r} to take groups or times from.")
-    groups, times = (source.cells[g] if isinstance(g, str) else g for g in (groups, times))
-    used = model_columns(model, names) or [name for name in names if name not in named]
-    used = [*used, *(name for name in _mentioned(options) if name not in named)]
-    declared = options.categorical, options.ordered, options.one_hot
-    schema = infer_schema(source, [name for name in names if name in used], *declared)
+    return source
+
+
+def _read_features(
+    model: Model, source: Source, set_aside: Collection[Hashable], options: Options
+) -> tuple[Schema, np.ndarray]:
+    inputs = model_columns(model, list(source.cells))
+    if inputs is None:
+        inputs = [name for name in source.cells if name not in set_aside]
+        require_model_width(model, inputs)
+    used = {*inputs, *(name for name in _mentioned(options) if name not in set_aside)}
+    codes = _model_codes([inputs[j] for j in model.inputs.codes], source, options)
+    declared = [*options.categorical, *codes], options.ordered, options.one_hot
+    schema = infer_schema(source, [name for name in source.cells if name in used], *declared)
     values, labels, problems = encode(schema, source)
     if problems:
         raise ValueError(f"X, row {labels[min(problems)]}: {problems[min(problems)]}")
-    return schema, values, read_stays(groups, times, n_rows), not source.named
+    return schema, values
+
+
+def _model_codes(names: list[Hashable], source: Source, options: Options) -> list[Hashable]:
+    """Of the model's categories, those to plan as such: a flag or a ruled amount stays a number."""
+    rules = (options.constraints or Constraints()).rules()
+    on_values = [rule for rule in rules if rule.kind not in ("mutable", "immutable", "costs")]
+    amounts = {name for rule in on_values for name in rule.columns}
+    return [n for n in names if n not in amounts and pd.Series(source.cells[n]).nunique() > 2]
 
 
 def _mentioned(options: Options) -> list[Hashable]:

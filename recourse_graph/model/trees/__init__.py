@@ -6,7 +6,6 @@ import warnings
 import numpy as np
 
 from recourse_graph.model.scoring import Scorer
-from recourse_graph.model.target import class_positions
 from recourse_graph.model.trees.readers import Unreadable
 from recourse_graph.model.trees.translate import read_trees
 from recourse_graph.model.trees.walk import Forest, forest_scores, lay_out_trees
@@ -21,9 +20,8 @@ def read_forest(scorer: Scorer, grid: Grid, rows: np.ndarray, scores: np.ndarray
     """The model's trees, if they reproduce its scores of these rows. If not, the log says why."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            classes = class_positions(scorer.model, scorer.target)
-            is_category = scorer.schema.is_category
-            trees = read_trees(scorer.model, classes, scorer.table, grid.columns(), is_category)
+            model, is_category = scorer.model.original, scorer.schema.is_category
+            trees = read_trees(model, scorer.classes, scorer.table, grid.columns(), is_category)
     except Unreadable as reason:
         logger.info(DECLINED, reason)
         return None

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recourse_graph.model.libraries import type_name
+
 
 class Unreadable(Exception):
     """The model cannot be read as trees. The message says why."""
@@ -33,15 +35,10 @@ class Ensemble(NamedTuple):
     features: Callable[[Any], np.ndarray]  # the estimator's input as its trees see it
 
 
-def type_name(model: Any) -> str:
-    """Name the exact type, such as ``sklearn.Pipeline``, without importing its library."""
-    return f"{type(model).__module__.partition('.')[0]}.{type(model).__name__}"
-
-
 def read_ensemble(estimator: Any, classes: np.ndarray | None) -> Ensemble:
     """Read a bare estimator, or raise `Unreadable`."""
     reader = _READERS.get(type_name(estimator))
-    if reader is None or (classes is None) == hasattr(estimator, "classes_"):
+    if reader is None:
         raise Unreadable(f"{type_name(estimator)} is not a known tree ensemble")
     return reader(estimator, classes)
 
@@ -213,8 +210,14 @@ def _xgboost_features(table: Any, missing: float) -> np.ndarray:
 
 def _read_xgboost(model: Any, classes: np.ndarray | None) -> Ensemble:
     booster = model.get_booster()
-    if hasattr(booster, "best_iteration"):
+    if hasattr(booster, "best_iteration"):  # which the booster's own predict passes by
         booster = booster[: booster.best_iteration + 1]
+    return _read_xgboost_booster(booster, classes, model.missing)
+
+
+def _read_xgboost_booster(
+    booster: Any, classes: np.ndarray | None, missing: float = np.nan
+) -> Ensemble:
     learner = json.loads(booster.save_raw("json"))["learner"]
     parameters = learner["learner_model_param"]
     identity = (
@@ -234,7 +237,7 @@ def _read_xgboost(model: Any, classes: np.ndarray | None) -> Ensemble:
         [_xgboost_tree(tree) for tree in learner["gradient_booster"]["model"]["trees"]],
         classes,
         base=base if classes is None else np.log(base / (1 - base)),
-        features=partial(_xgboost_features, missing=model.missing),
+        features=partial(_xgboost_features, missing=missing),
     )
 
 
@@ -271,7 +274,7 @@ def _lightgbm_tree(fields: dict[str, str]) -> Nodes:
 
 
 def _read_lightgbm(model: Any, classes: np.ndarray | None) -> Ensemble:
-    booster = model.booster_
+    booster = getattr(model, "booster_", model)
     text = booster.model_to_string()  # stops at the best iteration, as predict does
     header, *trees = map(_lightgbm_fields, text.partition("end of trees")[0].split("\nTree="))
     objective, _, slope = header.get("objective", "").partition(" sigmoid:")
@@ -307,4 +310,4 @@ _READERS: dict[str, Callable[[Any, np.ndarray | None], Ensemble]] = {
         "lightgbm.LGBM": _read_lightgbm,
     }.items()
     for task in ("Classifier", "Regressor")
-}
+} | {"xgboost.Booster": _read_xgboost_booster, "lightgbm.Booster": _read_lightgbm}

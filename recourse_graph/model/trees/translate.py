@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recourse_graph.model.libraries import pipeline_steps, type_name
 from recourse_graph.model.trees.readers import (
     Ensemble,
     Nodes,
     Unreadable,
     float32_threshold,
     read_ensemble,
-    type_name,
 )
 
 # Wrappers that score with an inner model, and the attribute that holds it.
@@ -78,7 +78,7 @@ def read_trees(
 ) -> Trees:
     """Express ``model`` as trees over encoded columns, or raise `Unreadable`.
 
-    ``classes`` holds the positions in ``model.classes_`` whose probabilities add up to the score,
+    ``classes`` holds the positions among its classes whose probabilities add up to the score,
     or None for a regressor. ``decode`` turns encoded rows into the model's input, and ``grid[j]``
     holds sorted legal values of column ``j``. The trees agree with the model on the grid; between
     them, they agree for numbers that the preprocessing leaves alone or rescales linearly.
@@ -113,9 +113,9 @@ def _unwrap(model: Any) -> tuple[list[Any], Any]:
     steps: list[Any] = []
     while True:
         name = type_name(model)
-        if name == "sklearn.Pipeline":
-            *before, model = (step for _, step in model.steps)
-            steps += [step for step in before if step not in (None, "passthrough")]
+        if name in ("sklearn.Pipeline", "imblearn.Pipeline"):
+            *before, model = pipeline_steps(model)
+            steps += before
         elif name in _INNER_MODEL:
             # A fixed threshold may wrap a fitted model without being fitted itself.
             model = getattr(model, _INNER_MODEL[name], model.estimator)
