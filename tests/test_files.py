@@ -60,13 +60,32 @@ def test_saved_forms_give_the_same_frame(read, form):
     assert_frame_equal(read(SAVED_FORMS[form], text_columns=[" ID", "absent"]), EXPECTED)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
 def test_encodings_give_the_same_frame(read, encoding):
     assert_frame_equal(read(EUROPEAN, saved_as=encoding, text_columns=["id"]), EXPECTED)
 
 
-def test_an_accent_far_down_the_file(read):
-    assert read("a,b\n" + "1,mild\n" * 50_000 + "2,Sévère\n")["b"].iloc[-1] == "Sévère"
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_far_down_the_file(read, encoding):
+    assert read("a,b\n" + "1,mild\n" * 50_000 + "2,Sévère\n", encoding)["b"].iloc[-1] == "Sévère"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("name", ["Temp °C", "Créatinine", "Bilirubin µmol/L", "Größe", "Coût €"])
+def test_one_accent_above_many_numbers(read, name, encoding):
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        values = rng.normal(50, 9, (rng.choice([2, 20, 400]), 3)).round(1)
+        table = pd.DataFrame(values, columns=rng.permutation(["HR", "MAP", name]))
+        text = table.to_csv(index=False, sep=rng.choice([",", ";", "\t"]))
+        assert list(read(text, encoding)) == list(table)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Tętno", "cp1250"), ("Пульс", "cp1251"), ("体温", "shift_jis")]
+)
+def test_other_encodings_are_read_when_named(read, name, encoding):
+    assert list(read(f"Age,{name}\n71,80\n", encoding, encoding=encoding)) == ["Age", name]
 
 
 @pytest.mark.parametrize(

@@ -148,5 +148,5 @@ def _reading(plan: ArgumentParser) -> None:
         help="the mark between cells, such as ';' or tab",
     )
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
-    add("--encoding", metavar="NAME", help="such as utf-8 or cp1252")
+    add("--encoding", metavar="NAME", help="needed unless Unicode or Windows-1252, as in cp1250")
     add("--text-columns", **COLUMNS, help="columns to read as text, whatever they hold")

@@ -15,6 +15,8 @@ import pandas as pd
 
 from recourse_graph.cli.cells import Row, name_key, rows_to_frame
 
+# Free to choose among all encodings, chardet takes a few accents among numbers for Thai or Chinese.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_LINES = 60
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
@@ -125,8 +127,10 @@ def _read_text(path: Path, encoding: str | None) -> str:
     import chardet
 
     content = path.read_bytes()
-    # The first accent may come far down the file, so judge by all of it.
-    encoding = encoding or chardet.detect(content, max_bytes=len(content) + 1)["encoding"]
+    if not encoding:
+        # The first accent may come far down the file, so judge by all of it.
+        found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
+        encoding = found["encoding"]
     if encoding is None:
         raise ValueError("this is not a text file; save the table as CSV, xlsx or Parquet.")
     try:
