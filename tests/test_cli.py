@@ -155,6 +155,38 @@ def test_unreadable_patients_are_recorded():
     assert cohort[3].plans[0].actions == expected
 
 
+def test_a_sparse_column_from_sas_gives_the_plans_of_one_with_blanks(train):
+    train.loc[train.index % 13 < 9, "Dose"] = np.nan
+    people = train[train["MAP"] < 65].head(8)
+
+    def planned_with(marker):
+        train.to_csv("train.csv", index=False, na_rep=marker)
+        people.to_csv("people.csv", index=False, na_rep=marker)
+        return planned(PLAN)
+
+    cohort = planned_with(".")
+    assert cohort.schema.columns[-1].levels is None
+    assert {result.status for result in cohort} == {"found"}
+    assert cohort.to_csv() == planned_with("").to_csv()
+
+
+def test_words_among_numbers_are_a_category_on_request(train, capsys):
+    train = train.assign(Oxygen=["air", "air", "air", "0.4", "0.6"] * 40)
+    train.to_csv("train.csv", index=False)
+    train.head(2).to_csv("people.csv", index=False)
+    assert main(PLAN.split()) == 2
+    assert "line 2 has 'air' in column 'Oxygen'" in capsys.readouterr().err
+    cohort = planned(f"{PLAN} --text-columns oxygen")
+    assert cohort.schema.columns[-1].levels == ("0.4", "0.6", "air")
+
+
+def test_a_marker_in_a_parquet_text_column_names_the_flag(train, capsys):
+    train.assign(Lactate=[".", "4.5"] * 100).to_parquet("train.parquet")
+    assert main(f"{PLAN} --train train.parquet".split()) == 2
+    message = capsys.readouterr().err
+    assert "'Lactate' holds '.'" in message and "--categorical" in message
+
+
 def test_words_stay_in_their_cells_on_request():
     Path("odd.csv").write_text("a;b;c\n1,5;true;x\nlow;maybe;y\n;false;\n")
     table = read_table("odd.csv", keep_unreadable=True)

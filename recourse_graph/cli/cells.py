@@ -10,8 +10,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-# Matched in exact case: "Na" is sodium, and "None" is a level of many categories.
-_MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
+from recourse_graph.table.inference import GAP_MARKERS, are_amounts
+
 _BOOLEANS = {"true": True, "false": False}
 _ROWS_SEARCHED_FOR_HEADER = 50
 _MOST_CATEGORY_LEVELS = 20
@@ -34,6 +34,7 @@ _TO_PLAIN = {
     ",": str.maketrans(_MINUS + ",", "-.", "." + _GROUPING_SPACES),
 }
 _CENSORED = re.compile(r"[<>≤≥]=? ?-?[\d.,]+")
+_TOP_GRADE = re.compile(r"\d\+")
 _WITH_SYMBOL = re.compile(r"-?[$€£]\s?-?[\d.,\s]+|-?[\d.,\s]+[%$€£]")
 
 
@@ -139,7 +140,7 @@ def _find_header(rows: list[Row]) -> int:
     worded = [index for index in wide if not numbers[index]]
     header = wide[0]
     if worded and numbers[wide[-1]]:
-        fullest = max(worded, key=lambda index: len(set(filled[index]) - _MISSING))
+        fullest = max(worded, key=lambda index: len(set(filled[index]) - GAP_MARKERS))
         header = fullest if len(filled[fullest]) >= len(filled[header]) else header
 
     found = numbers[header]
@@ -206,7 +207,7 @@ def _refuse_summary_row(body: list[Row]) -> None:
 
 def _encode(name: str, cells: Sequence[str], lines: np.ndarray) -> _Column:
     codes, values = pd.factorize(np.array(list(map(str.strip, cells)), dtype=object))
-    present = ~np.fromiter(map(_MISSING.__contains__, values), bool)
+    present = ~np.fromiter(map(GAP_MARKERS.__contains__, values), bool)
     renumbered = np.where(present, present.cumsum() - 1, -1)
     return _Column(name, values[present].tolist(), renumbered[codes], lines)
 
@@ -250,8 +251,14 @@ def _refuse_broken_numbers(column: _Column, decimal: str | None) -> None:
             f"{column.locate(stray)}, where the decimal mark is {mark!r}; use one mark throughout."
         )
     strays = [value for value, number in zip(column.values, is_number, strict=True) if not number]
+    counts = np.bincount(column.codes[column.codes >= 0])
+    numerals = dict(compress(zip(column.values, counts.tolist(), strict=True), is_number))
     if (
-        is_number[column.codes[column.codes >= 0]].mean() >= 0.5
+        are_amounts(numerals, strays)
+        or (
+            2 * counts[is_number].sum() >= counts.sum()
+            and not all(map(_TOP_GRADE.fullmatch, strays))
+        )
         or (is_number.any() and all(map(_CENSORED.fullmatch, strays)))
         or all(map(_WITH_SYMBOL.fullmatch, strays))
     ):

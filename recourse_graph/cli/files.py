@@ -33,12 +33,14 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a table from a CSV, TSV, Parquet or xlsx file, as people save them.
 
-    The encoding, delimiter and decimal mark are detected unless given. Titles above the header,
-    empty rows, empty unnamed columns, unnamed row numbers and stray spaces are left out. Blanks
-    and "NA" are missing. A column becomes int64 (whole numbers, none missing), float64, bool
-    (nullable if some are missing) or text; Parquet keeps its own types. Those of `text_columns`
-    that the file has, in any letter case, stay text, so that ids keep their leading zeros. Of a
-    workbook, the visible sheet with the most filled cells is read.
+    The encoding (Unicode or Windows-1252), delimiter and decimal mark are detected unless given.
+    Titles above the header, empty rows, empty unnamed columns, unnamed row numbers and stray spaces
+    are left out. Blanks and the gap markers of other programs, such as "NA" and ".", are missing.
+
+    A column becomes int64 (whole numbers, none missing), float64, bool (nullable if some are
+    missing) or text; Parquet keeps its own types. Those of `text_columns` that the file has, in any
+    letter case, stay text, so that ids keep their leading zeros. Of a workbook, the visible sheet
+    with the most filled cells is read.
 
     Raises a one-line ValueError, naming the line and the fix, where the file is ambiguous. With
     `keep_unreadable`, a stray word among numbers is no error: it stays in its cell, as text.

@@ -1,8 +1,10 @@
 """Working out a schema from the training table."""
 
 import math
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from string import ascii_letters
 from typing import Any
 
 import narwhals as nw
@@ -21,6 +23,19 @@ LARGEST_EXACT = 2**53  # whole number in a float64
 NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 DATES = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"}
 DATE_TEXT = r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})([ T].*)?"
+# What programs write for a missing value. Matched in exact case, as "Na" is sodium. "None" and "-"
+# are left out: they are levels of many categories, and among numbers they may mean zero.
+GAP_MARKERS = frozenset().union(
+    ("", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "-NaN", "-nan", "NaT"),  # R, Python, C
+    (".", "._", *(f".{letter}" for letter in ascii_letters)),  # SAS, Stata
+    ("#N/A", "#NA", "#NV", "#NULL!", "?"),  # Excel, also in German; SPSS; ARFF
+    ("\\N", "NULL", "null", "(NULL)", "(null)", "[NULL]", "[null]", "<NULL>", "<null>"),  # SQL
+)
+NUMERAL = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
+FRACTION = re.compile(r"[.,]\d*[1-9]")
+LETTERED_CODE = re.compile(r"[A-Za-z]+-?\d[\w.]*")  # such as the diagnosis V30.1
+MOST_GRADES = 10
+FEWEST_ROWS_A_GRADE = 3
 
 
 def infer_schema(
@@ -86,6 +101,12 @@ def _column(name: Hashable, source: Source, declared: bool, order: Sequence[Any]
         raise ValueError(
             f"Column {name!r} holds lists or the like; each cell must be one number or label."
         ) from None
+    if not declared and (word := word_among_numbers(present)) is not None:
+        raise ValueError(
+            f"Column {name!r} holds {word!r} among numbers, which makes it text. Convert it to "
+            "numbers with empty cells for the gaps, or list it in categorical= if it really is a "
+            "category."
+        )
     if not declared and len(seen) > 20 and len(seen) >= 0.9 * len(present):
         raise ValueError(
             f"Column {name!r} holds text that differs in nearly every row, like an id or a note. "
@@ -96,6 +117,35 @@ def _column(name: Hashable, source: Source, declared: bool, order: Sequence[Any]
         return _category(name, present, list(order), True)
     seen.sort(key=None if kind in NUMBERS else str)
     return _category(name, present, seen, kind in NUMBERS and set(seen) <= {0, 1})
+
+
+def word_among_numbers(cells: np.ndarray) -> str | None:
+    """The first gap marker or word in a column that would otherwise hold amounts."""
+    codes, levels = pd.factorize(cells)
+    texts = [str(level).strip() for level in levels]
+    counts = np.bincount(codes[codes >= 0]).tolist()
+    numerals = {text: n for text, n in zip(texts, counts, strict=True) if NUMERAL.fullmatch(text)}
+    others = [text for text in texts if text not in numerals]
+    words = [text for text in others if text not in GAP_MARKERS]
+    return (
+        others[0] if numerals and others and (not words or are_amounts(numerals, words)) else None
+    )
+
+
+def are_amounts(numerals: Mapping[str, int], words: Sequence[str]) -> bool:
+    """Whether numerals, with their counts, are measurements rather than levels like the words.
+
+    How many rows hold a word says nothing, as a laboratory value is absent from most. Levels are
+    few, whole but for the odd half grade, and either repeated or of one digit.
+    """
+    if len(words) > len(numerals) or sum(bool(LETTERED_CODE.fullmatch(w)) for w in words) > 1:
+        return False
+    seldom_repeated = sum(numerals.values()) < FEWEST_ROWS_A_GRADE * len(numerals)
+    return (
+        len(numerals) > MOST_GRADES
+        or sum(bool(FRACTION.search(numeral)) for numeral in numerals) > 1
+        or (seldom_repeated and max(map(len, numerals)) > 1)
+    )
 
 
 def _are_dates(texts: np.ndarray) -> bool:
