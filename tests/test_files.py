@@ -1,4 +1,6 @@
+import re
 import sys
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -165,6 +167,48 @@ def test_workbook_with_a_cover_a_title_and_formatted_ids(tmp_path):
             cell.number_format = "000"
     for decimal in (None, ","):
         assert_frame_equal(read_table(path, text_columns=["id"], decimal=decimal), EXPECTED)
+
+
+def workbook_with_a_formula(folder, stored, calculated):
+    """A workbook whose cell B3 is a formula, with `stored` as its type and value in the XML."""
+    openpyxl = pytest.importorskip("openpyxl")
+    book = openpyxl.Workbook()
+    for row in (["HR", "Index"], [80, 0], [90, "=A3/100"]):
+        book.active.append(row)
+    book.create_sheet("Notes")["A1"] = "=TODAY()"
+    book.calculation.fullCalcOnLoad = None if calculated else True
+    book.save(folder / "draft.xlsx")
+    cell = '<c r="B3" t="{}"><f>A3/100</f><v>{}</v></c>'.format(*stored)
+    with (
+        zipfile.ZipFile(folder / "draft.xlsx") as draft,
+        zipfile.ZipFile(folder / "table.xlsx", "w") as table,
+    ):
+        for name in draft.namelist():
+            table.writestr(name, re.sub('<c r="B3".*?</c>', cell, draft.read(name).decode()))
+    return folder / "table.xlsx"
+
+
+@pytest.mark.parametrize(
+    ("stored", "calculated"), [(("n", ""), False), (("n", ""), True), (("n", 0), False)]
+)
+def test_a_formula_without_a_stored_value_is_named(tmp_path, stored, calculated):
+    with pytest.raises(ValueError, match=r"cell B3 of sheet 'Sheet' is a formula.*Excel.*save"):
+        read_table(workbook_with_a_formula(tmp_path, stored, calculated))
+
+
+@pytest.mark.parametrize(
+    ("stored", "calculated", "expected"),
+    [
+        (("n", 0.9), True, 0.9),
+        (("n", 0.9), False, 0.9),
+        (("n", 0), True, 0),
+        (("str", ""), True, np.nan),
+        (("e", "#N/A"), True, np.nan),
+    ],
+)
+def test_a_formula_gives_its_stored_value(tmp_path, stored, calculated, expected):
+    table = read_table(workbook_with_a_formula(tmp_path, stored, calculated))
+    np.testing.assert_array_equal(table["Index"], [0, expected])
 
 
 def test_parquet_keeps_a_named_index_as_a_column(tmp_path):

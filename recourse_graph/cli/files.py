@@ -7,9 +7,10 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from typing import Any, BinaryIO, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 
@@ -20,6 +21,16 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_LINES = 60
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
+_NOT_YET_CALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
+
+
+class _Sheet(NamedTuple):
+    title: str
+    rows: list[list[str]]
+    unstored: list[str]  # the cells, such as "C2", whose formula has no stored value
+
+    def n_filled(self) -> int:
+        return sum(sum(map(bool, row)) for row in self.rows) + len(self.unstored)
 
 
 def read_table(
@@ -163,21 +174,55 @@ def _detect_delimiter(text: str) -> str:
 
 def _read_workbook(path: Path, decimal: str) -> list[Row]:
     _require("openpyxl", path)
+    with path.open("rb") as file:
+        sheets = _read_sheets(file, decimal)
+    title, rows, unstored = max(sheets, key=_Sheet.n_filled, default=_Sheet("", [], []))
+    if unstored:
+        raise ValueError(
+            f"cell {unstored[0]} of sheet {title!r} is a formula with no stored value, as programs "
+            "write them; open the workbook in Excel, let it calculate, and save it."
+        )
+    width = max(map(len, rows), default=0)
+    return [Row(line, row + [""] * (width - len(row))) for line, row in enumerate(rows, start=1)]
+
+
+def _read_sheets(file: BinaryIO, decimal: str) -> list[_Sheet]:
+    """The visible sheets. openpyxl gives formulas or their values, so formulas take two passes."""
     from openpyxl import load_workbook
 
-    with path.open("rb") as file:
-        try:
-            workbook = load_workbook(file, read_only=True, data_only=True)
-        except (BadZipFile, KeyError) as error:
-            raise ValueError("this is not an xlsx workbook; save it again as xlsx.") from error
-        tables = []
-        for sheet in workbook.worksheets:
-            if sheet.sheet_state == "visible":
-                sheet.reset_dimensions()  # some programs record a wrong size
-                tables.append([[_cell_text(cell, decimal) for cell in row] for row in sheet.rows])
-    fullest = max(tables, key=lambda table: sum(sum(map(bool, row)) for row in table), default=[])
-    width = max(map(len, fullest), default=0)
-    return [Row(line, row + [""] * (width - len(row))) for line, row in enumerate(fullest, start=1)]
+    try:
+        written = load_workbook(file, read_only=True)
+        stored = load_workbook(file, read_only=True, data_only=True)
+        # Such a workbook may hold 0 in place of each formula's value.
+        uncalculated = _NOT_YET_CALCULATED.search(ZipFile(file).read("xl/workbook.xml"))
+    except (BadZipFile, KeyError) as error:
+        raise ValueError("this is not an xlsx workbook; save it again as xlsx.") from error
+    sheets = []
+    for sheet, values in zip(written.worksheets, stored.worksheets, strict=True):
+        if sheet.sheet_state != "visible":
+            continue
+        cells, unstored = _cells(sheet), []
+        if any(cell.data_type == "f" for row in cells for cell in row):
+            formulas, cells = cells, _cells(values)
+            unstored = [
+                cell.coordinate
+                for formula, cell in zip(chain(*formulas), chain(*cells), strict=True)
+                if formula.data_type == "f" and _lacks_value(cell, bool(uncalculated))
+            ]
+        rows = [[_cell_text(cell, decimal) for cell in row] for row in cells]
+        sheets.append(_Sheet(sheet.title, rows, unstored))
+    return sheets
+
+
+def _cells(sheet: Any) -> list[tuple[Any, ...]]:
+    sheet.reset_dimensions()  # some programs record a wrong size
+    return list(sheet.rows)
+
+
+def _lacks_value(formula: Any, uncalculated: bool) -> bool:
+    if uncalculated:
+        return formula.value in (None, 0)
+    return formula.value is None and formula.data_type != "str"  # which is the result ""
 
 
 def _cell_text(cell: Any, decimal: str) -> str:
