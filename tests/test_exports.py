@@ -1,3 +1,4 @@
+import codecs
 import csv
 import datetime as dt
 import io
@@ -252,7 +253,19 @@ def test_a_file_that_is_not_json_is_named(content, tmp_path):
 
 
 def test_no_csv_cell_runs_as_a_formula(one):
-    texts = ["=1+1", "+1", "-1", "@A1", "\t1", "\r1", " =1"]
+    texts = [
+        "=1+1",
+        "+1",
+        "-1",
+        "@A1",
+        "\t1",
+        "\r1",
+        " =1",
+        "\uff1d1",
+        "\uff0b1",
+        "\uff0d1",
+        "\u3000\uff20A1",
+    ]
     cohort = relabelled(one, [*texts, "a;=1", "a-b", -5])
     rows = csv.DictReader(io.StringIO(cohort.to_csv(), newline=""))
     written = list(dict.fromkeys(row["patient"] for row in rows))
@@ -260,6 +273,22 @@ def test_no_csv_cell_runs_as_a_formula(one):
     table = grid().rename(columns={"map": "=map", "lactate": "@lactate"})
     rows = csv.DictReader(io.StringIO(fit(table).plan(table.iloc[19]).to_csv()))
     assert {row["feature"][0] for row in rows} == {"'"}
+
+
+def test_only_a_csv_file_beyond_ascii_has_a_byte_order_mark(one, tmp_path):
+    path = tmp_path / "actions.csv"
+    one.to_csv(path)
+    assert path.read_bytes().startswith(b"patient,")
+    table = grid().rename(columns={"lactate": "Temp °C"})
+    result = fit(table).plan(table.iloc[19])
+    result.to_csv(path)
+    assert path.read_bytes() == codecs.BOM_UTF8 + result.to_csv().encode()
+    assert result.to_csv().startswith("patient,")
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = pd.DataFrame(csv.DictReader(file))
+    for read in (rows, pd.read_csv(path), pl.read_csv(path)):
+        assert read.columns[0] == "patient"
+        assert "Temp °C" in list(read["feature"])
 
 
 def test_exported_values_are_the_plans_and_no_training_rows():

@@ -39,8 +39,12 @@ class Exported:
         return as_frame(columns, self.schema.backend)
 
     def to_csv(self, path: FilePath | None = None, *, include_routes: bool = False) -> str | None:
-        """The rows of `to_frame`, with an apostrophe before text that could run as a formula."""
-        return _deliver(as_csv(long_columns(self._shareable(include_routes), self.schema)), path)
+        """The rows of `to_frame`, with an apostrophe before text that could run as a formula.
+
+        A file that is not plain ASCII starts with a byte-order mark, by which Excel knows UTF-8.
+        """
+        text = as_csv(long_columns(self._shareable(include_routes), self.schema))
+        return _deliver(text, path, "utf-8" if text.isascii() else "utf-8-sig")
 
     def to_json(self, path: FilePath | None = None, *, include_routes: bool = False) -> str | None:
         """Strict JSON with the settings and rules, which `Cohort.from_json` reads back."""
@@ -148,9 +152,9 @@ def _cohort_view(cohort: Cohort) -> View:
     return View(title, lines, [table] if rows else [], [wording.NOT_ADVICE])
 
 
-def _deliver(text: str, path: FilePath | None) -> str | None:
+def _deliver(text: str, path: FilePath | None, encoding: str = "utf-8") -> str | None:
     if path is None:
         return text
     with atomic_write(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
+        file.write(text.encode(encoding, errors="backslashreplace"))
     return None

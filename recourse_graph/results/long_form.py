@@ -25,7 +25,10 @@ NARWHALS_DTYPES: dict[type, Any] = {
     bool: nw.Boolean,
 }
 # A spreadsheet set to semicolons or tabs starts a new cell after one of those, quoted or not.
-FORMULA_START = re.compile(r"""^(?=[\t\r\0])|(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@])""")
+# In East Asia it takes the full-width forms of the four signs for the signs themselves.
+FORMULA_START = re.compile(
+    r"""^(?=[\t\r\0])|(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])"""
+)
 
 
 class LongColumn(NamedTuple):
