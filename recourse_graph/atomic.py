@@ -3,7 +3,8 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,7 +17,7 @@ def atomic_write(path: FilePath, *, private: bool = False) -> Iterator[BinaryIO]
     """A binary handle whose content replaces `path` once the block ends without an error.
 
     The file keeps its mode, and a new one follows the umask. With `private`, only its owner can
-    read it.
+    read it. If `path` cannot be replaced, the content is kept beside it, and the error says where.
     """
     given = Path(path).expanduser()
     if given.is_dir():
@@ -33,16 +34,39 @@ def atomic_write(path: FilePath, *, private: bool = False) -> Iterator[BinaryIO]
     draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     try:
-        descriptor = os.open(draft, flags, 0o666 if mode is None else OWNER_ONLY)
-    except OSError as error:
-        raise type(error)(f"Cannot write {path}: {error.strerror}.") from None
-    try:
-        with os.fdopen(descriptor, "wb") as handle:
+        with os.fdopen(
+            os.open(draft, flags, 0o666 if mode is None else OWNER_ONLY), "wb"
+        ) as handle:
             yield handle
             handle.flush()
-            os.fsync(descriptor)
+            os.fsync(handle.fileno())
         if mode is not None:
             draft.chmod(mode)
+    except BaseException as error:
+        with suppress(OSError):
+            draft.unlink()
+        if isinstance(error, OSError):
+            raise _reworded(error, f"Cannot write {path}") from None
+        raise
+    try:
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    except OSError as error:
+        spare = _set_aside(draft, target)
+        advice = f" Is it open in another program? The new content is in {spare}."
+        raise _reworded(error, f"Cannot replace {path}", advice) from None
+
+
+def _set_aside(draft: Path, target: Path) -> Path:
+    """Give a finished draft a free name like the target's, if it can be moved; return its path."""
+    names = (target.with_name(f"{target.stem}.new{n}{target.suffix}") for n in count(1))
+    try:
+        return draft.rename(next(name for name in names if not os.path.lexists(name)))
+    except OSError:
+        return draft
+
+
+def _reworded(error: OSError, failure: str, advice: str = "") -> OSError:
+    """The same kind of error, about the user's file and not the hidden draft."""
+    reworded = type(error)(f"{failure}: {error.strerror or error}.{advice}")
+    reworded.errno = error.errno
+    return reworded

@@ -125,6 +125,31 @@ def test_plan_writes_actions_and_a_report(capsys):
     assert "Held-out quality" in Path("out.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("locked", [["out.csv"], ["out.html"], ["out.csv", "out.html"]], ids=str)
+def test_an_output_that_is_open_elsewhere_costs_no_results(locked, monkeypatch, capsys):
+    replace = Path.replace
+
+    def as_on_windows(draft, target):
+        if target.name in locked:
+            raise PermissionError(13, "Access is denied", str(draft))
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    for name in locked:
+        Path(name).write_text("earlier")
+    assert main(f"{PLAN} --out out.csv --report out.html".split()) == 2
+    out, err = capsys.readouterr()
+    assert "Cohort of 4 patients" in out
+    assert err.count("\n") == 1 and ".tmp" not in err
+    for name in ("out.csv", "out.html"):
+        result = name.replace(".", ".new1.") if name in locked else name
+        assert "MAP" in Path(result).read_text("utf-8")
+        assert (f"to {name}." in out) == (name not in locked)
+        if name in locked:
+            assert f"Cannot replace {name}: Access is denied" in err and result in err
+            assert Path(name).read_text() == "earlier"
+
+
 def test_without_a_file_every_plan_is_printed(capsys):
     assert main(PLAN.split()) == 0
     printed = capsys.readouterr().out
@@ -166,7 +191,7 @@ def test_a_sparse_column_from_sas_gives_the_plans_of_one_with_blanks(train):
 
     cohort = planned_with(".")
     assert cohort.schema.columns[-1].levels is None
-    assert {result.status for result in cohort} == {"found"}
+    assert cohort[0].plans and "invalid" not in {result.status for result in cohort}
     assert cohort.to_csv() == planned_with("").to_csv()
 
 

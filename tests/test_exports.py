@@ -1,6 +1,7 @@
 import codecs
 import csv
 import datetime as dt
+import errno
 import io
 import json
 import os
@@ -279,7 +280,7 @@ def test_only_a_csv_file_beyond_ascii_has_a_byte_order_mark(one, tmp_path):
     path = tmp_path / "actions.csv"
     one.to_csv(path)
     assert path.read_bytes().startswith(b"patient,")
-    table = grid().rename(columns={"lactate": "Temp °C"})
+    table = grid().rename(columns={"map": "Temp °C"})
     result = fit(table).plan(table.iloc[19])
     result.to_csv(path)
     assert path.read_bytes() == codecs.BOM_UTF8 + result.to_csv().encode()
@@ -359,6 +360,44 @@ def test_writing_keeps_modes_and_links(tmp_path):
     assert mode_after_writing("link") == 0o640
     assert usual.read_text() == "link"
     assert mode_after_writing("usual", private=True) == 0o600
+
+
+def test_content_that_cannot_replace_its_target_is_kept_beside_it(tmp_path):
+    path = tmp_path / "planner.npz"
+    (tmp_path / "planner.new1.npz").write_text("kept before")
+    with (
+        pytest.raises(OSError, match=r"Cannot replace .*planner\.npz: .*planner\.new2\.npz\.$"),
+        atomic_write(path, private=True) as file,
+    ):
+        file.write(b"finished")
+        path.mkdir()  # which no system replaces by a file
+    kept = tmp_path / "planner.new2.npz"
+    contents = {p.name: p.read_text() for p in tmp_path.iterdir() if p != path}
+    assert contents == {"planner.new1.npz": "kept before", kept.name: "finished"}
+    assert os.name != "posix" or stat.S_IMODE(kept.stat().st_mode) == 0o600
+
+
+def test_a_draft_that_cannot_be_moved_at_all_is_named(one, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EACCES, "Access is denied")
+
+    monkeypatch.setattr(Path, "replace", refuse)
+    monkeypatch.setattr(Path, "rename", refuse)
+    with pytest.raises(PermissionError, match=r"Cannot replace .*plans\.json") as caught:
+        one.to_json(tmp_path / "plans.json")
+    [draft] = tmp_path.iterdir()
+    assert draft.name in str(caught.value)
+    assert draft.read_text() == one.to_json()
+
+
+def test_a_full_disk_names_the_file_and_leaves_no_part_of_it(tmp_path):
+    with (
+        pytest.raises(OSError, match=r"Cannot write .*actions\.csv: No space") as caught,
+        atomic_write(tmp_path / "actions.csv"),
+    ):
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert caught.value.errno == errno.ENOSPC
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_bad_destination_is_named(one, tmp_path):

@@ -6,9 +6,10 @@ import pandas as pd
 
 from recourse_graph import icu
 from recourse_graph.cli.models import describe_quality, train_model
-from recourse_graph.cli.outputs import check_output, write_actions
+from recourse_graph.cli.outputs import check_output, saving
 from recourse_graph.datasets import ICU_FEATURES, make_icu
 from recourse_graph.planner import RecoursePlanner
+from recourse_graph.results.cohort import Cohort
 from recourse_graph.results.wording import counted
 
 TRAINING_STAYS, HELD_OUT_STAYS = 200, 20
@@ -32,13 +33,16 @@ def run(args: Namespace) -> None:
         train[ICU_FEATURES], groups=train["stay"], times=pd.to_timedelta(train["hour"], "h")
     )
     cohort = planner.plan_many(held_out[held_out["hour"] == PLANNING_HOUR].set_index("stay"))
-    write_actions(cohort, args.out)
+    with saving(cohort, args.out):
+        _print_examples(cohort)
 
+
+def _print_examples(cohort: Cohort) -> None:
     found = sorted((r for r in cohort if r.plans), key=lambda r: r.plans[0].n_steps)
     for position in (len(found) // 4, 2 * len(found) // 3, -1):  # a short plan to the longest
         print(f"\n{found[position]}")
     met = sum(result.status == "already_met" for result in cohort)
     print(
         f"\nSimulated patients at hour {PLANNING_HOUR}: {len(cohort)}. With a plan: {len(found)}. "
-        f"Already ready: {met}.\nWrote the actions to {args.out}."
+        f"Already ready: {met}."
     )

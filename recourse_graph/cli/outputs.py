@@ -1,8 +1,11 @@
-"""Checking where results will go, and writing the action list."""
+"""Checking where results will go, and writing them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from recourse_graph.results.cohort import Cohort
 
@@ -27,5 +30,31 @@ def check_output(flag: str, path: Path, inputs: Mapping[str, Path | None]) -> No
         raise ValueError(f"{flag} {path}: you have no permission to write there.")
 
 
-def write_actions(cohort: Cohort, path: Path) -> None:
-    (cohort.to_json if path.suffix.lower() == ".json" else cohort.to_csv)(path)
+@contextmanager
+def saving(
+    cohort: Cohort, actions: Path | None, report: Path | None = None, **report_options: Any
+) -> Iterator[None]:
+    """Write the files before the block prints the results, and say how that went after it.
+
+    So a closed pipe costs no file, and a file that fails costs neither the other nor the printout.
+    """
+    writers: list[tuple[str, Path, Callable[[Path], object]]] = []
+    if actions:
+        is_json = actions.suffix.lower() == ".json"
+        writers.append(("actions", actions, cohort.to_json if is_json else cohort.to_csv))
+    if report:
+        writers.append(("report", report, partial(cohort.to_html, **report_options)))
+    written, failures = [], []
+    for kind, path, write in writers:
+        try:
+            write(path)
+            written.append(f"Wrote the {kind} to {path}.")
+        except OSError as error:
+            failures.append(str(error))
+    try:
+        yield
+        for line in written:
+            print(line, flush=True)
+    finally:
+        if failures:
+            raise OSError(" ".join(failures))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from recourse_graph.cli.cells import name_key
 from recourse_graph.cli.models import default_model, load_model, own_model
-from recourse_graph.cli.outputs import check_output, write_actions
+from recourse_graph.cli.outputs import check_output, saving
 from recourse_graph.cli.rules import check_rule_flags, read_rules
 from recourse_graph.cli.tables import Training, read_people, read_training
 from recourse_graph.icu.recognition import CAVEAT
@@ -46,19 +46,13 @@ def run(args: Namespace) -> None:
     learned = [f"Learned from the stays: {r}" for r in planner.learned_rules]
     cohort = planner.plan_many(people.X, args.plans, args.method, stays=people.stays)
 
-    if args.out:
-        write_actions(cohort, args.out)
-    if args.report:
-        caveats = [f"The rules start from those for ICU variables. {CAVEAT}"] * args.icu
-        cohort.to_html(args.report, notes=[*notes, *caveats, *learned], by=people.by)
-    for line in (*learned, *planner.learned_rules.ranges):
-        print(line)
-    _print_results(cohort, args)
-    if people.by is not None:
-        print(f"\n{cohort.summary(people.by)}")
-    for kind, path in (("actions", args.out), ("report", args.report)):
-        if path:
-            print(f"Wrote the {kind} to {path}.")
+    caveats = [f"The rules start from those for ICU variables. {CAVEAT}"] * args.icu
+    with saving(cohort, args.out, args.report, notes=[*notes, *caveats, *learned], by=people.by):
+        for line in (*learned, *planner.learned_rules.ranges):
+            print(line)
+        _print_results(cohort, args)
+        if people.by is not None:
+            print(f"\n{cohort.summary(people.by)}")
 
 
 def _check_flags(args: Namespace) -> None:
