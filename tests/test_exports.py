@@ -253,6 +253,13 @@ def test_a_file_that_is_not_json_is_named(content, tmp_path):
         Cohort.from_json(tmp_path / "bad.json")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_json_saved_again_on_windows_is_read(one, tmp_path, encoding):
+    cohort = relabelled(one, ["Zoë"])
+    (tmp_path / "plans.json").write_text(cohort.to_json(), encoding)
+    assert Cohort.from_json(tmp_path / "plans.json")[0].label == "Zoë"
+
+
 def test_no_csv_cell_runs_as_a_formula(one):
     texts = [
         "=1+1",

@@ -40,6 +40,7 @@ SAVED_FORMS = {
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "trailing delimiter": CLEAN.replace("\n", ",\n").replace("Awake,", "Awake"),
     "stray spaces": CLEAN.replace(",", " , "),
+    "NUL padding": CLEAN.replace("None", "None\0"),
     "NA": CLEAN.replace(",,", ",NA,"),
     "capital booleans": CLEAN.replace("True", "TRUE").replace("False", "FALSE"),
     "accents apart": CLEAN.replace("é", "e\u0301"),

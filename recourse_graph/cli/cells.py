@@ -206,10 +206,12 @@ def _refuse_summary_row(body: list[Row]) -> None:
 
 
 def _encode(name: str, cells: Sequence[str], lines: np.ndarray) -> _Column:
-    codes, values = pd.factorize(np.array(list(map(str.strip, cells)), dtype=object))
+    rows, spellings = pd.factorize(np.array(cells, dtype=object))
+    bare = [text.rstrip("\0").strip() for text in spellings]  # fixed-width exports pad with NUL
+    codes, values = pd.factorize(np.array(bare, dtype=object))
     present = ~np.fromiter(map(GAP_MARKERS.__contains__, values), bool)
     renumbered = np.where(present, present.cumsum() - 1, -1)
-    return _Column(name, values[present].tolist(), renumbered[codes], lines)
+    return _Column(name, values[present].tolist(), renumbered[codes][rows], lines)
 
 
 def _possible_marks(column: _Column, decimal: str | None) -> str:
