@@ -34,12 +34,11 @@ def atomic_write(path: FilePath, *, private: bool = False) -> Iterator[BinaryIO]
     draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     try:
-        with os.fdopen(
-            os.open(draft, flags, 0o666 if mode is None else OWNER_ONLY), "wb"
-        ) as handle:
+        descriptor = os.open(draft, flags, 0o666 if mode is None else OWNER_ONLY)
+        with os.fdopen(descriptor, "wb") as handle:
             yield handle
             handle.flush()
-            os.fsync(handle.fileno())
+            os.fsync(descriptor)
         if mode is not None:
             draft.chmod(mode)
     except BaseException as error:

@@ -174,7 +174,7 @@ def workbook_with_a_formula(folder, stored, calculated):
     """A workbook whose cell B3 is a formula, with `stored` as its type and value in the XML."""
     openpyxl = pytest.importorskip("openpyxl")
     book = openpyxl.Workbook()
-    for row in (["HR", "Index"], [80, 0], [90, "=A3/100"]):
+    for row in (["HR", "Index", "K", "Na"], [80, 0, None, 140], [90, "=A3/100", 4, 138]):
         book.active.append(row)
     book.create_sheet("Notes")["A1"] = "=TODAY()"
     book.calculation.fullCalcOnLoad = None if calculated else True

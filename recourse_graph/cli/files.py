@@ -5,9 +5,8 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from importlib.util import find_spec
-from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from zipfile import BadZipFile, ZipFile
@@ -175,7 +174,10 @@ def _detect_delimiter(text: str) -> str:
 def _read_workbook(path: Path, decimal: str) -> list[Row]:
     _require("openpyxl", path)
     with path.open("rb") as file:
-        sheets = _read_sheets(file, decimal)
+        try:
+            sheets = _read_sheets(file, decimal)
+        except (BadZipFile, KeyError) as error:
+            raise ValueError("this is not an xlsx workbook; save it again as xlsx.") from error
     title, rows, unstored = max(sheets, key=_Sheet.n_filled, default=_Sheet("", [], []))
     if unstored:
         raise ValueError(
@@ -187,42 +189,48 @@ def _read_workbook(path: Path, decimal: str) -> list[Row]:
 
 
 def _read_sheets(file: BinaryIO, decimal: str) -> list[_Sheet]:
-    """The visible sheets. openpyxl gives formulas or their values, so formulas take two passes."""
-    from openpyxl import load_workbook
-
-    try:
-        written = load_workbook(file, read_only=True)
-        stored = load_workbook(file, read_only=True, data_only=True)
-        # Such a workbook may hold 0 in place of each formula's value.
-        uncalculated = _NOT_YET_CALCULATED.search(ZipFile(file).read("xl/workbook.xml"))
-    except (BadZipFile, KeyError) as error:
-        raise ValueError("this is not an xlsx workbook; save it again as xlsx.") from error
+    """openpyxl gives either formulas or their values, so only formulas cost a second pass."""
     sheets = []
-    for sheet, values in zip(written.worksheets, stored.worksheets, strict=True):
-        if sheet.sheet_state != "visible":
-            continue
-        cells, unstored = _cells(sheet), []
-        if any(cell.data_type == "f" for row in cells for cell in row):
-            formulas, cells = cells, _cells(values)
-            unstored = [
-                cell.coordinate
-                for formula, cell in zip(chain(*formulas), chain(*cells), strict=True)
-                if formula.data_type == "f" and _lacks_value(cell, bool(uncalculated))
-            ]
-        rows = [[_cell_text(cell, decimal) for cell in row] for row in cells]
-        sheets.append(_Sheet(sheet.title, rows, unstored))
+    formulas: dict[str, set[str]] = {}
+    for sheet in _visible_sheets(file, data_only=False):
+        rows = []
+        for row in sheet.rows:
+            rows.append([_cell_text(cell, decimal) for cell in row])
+            if found := [cell.coordinate for cell in row if cell.data_type == "f"]:
+                formulas.setdefault(sheet.title, set()).update(found)
+        sheets.append(_Sheet(sheet.title, rows, []))
+    if formulas:
+        # A workbook so marked may hold 0 in place of each formula's value.
+        uncalculated = bool(_NOT_YET_CALCULATED.search(ZipFile(file).read("xl/workbook.xml")))
+        for position, sheet in enumerate(_visible_sheets(file, data_only=True)):
+            if sheet.title in formulas:
+                sheets[position] = _stored(sheet, formulas[sheet.title], uncalculated, decimal)
     return sheets
 
 
-def _cells(sheet: Any) -> list[tuple[Any, ...]]:
-    sheet.reset_dimensions()  # some programs record a wrong size
-    return list(sheet.rows)
+def _visible_sheets(file: BinaryIO, data_only: bool) -> Iterator[Any]:
+    from openpyxl import load_workbook
+
+    for sheet in load_workbook(file, read_only=True, data_only=data_only).worksheets:
+        if sheet.sheet_state == "visible":
+            sheet.reset_dimensions()  # some programs record a wrong size
+            yield sheet
 
 
-def _lacks_value(formula: Any, uncalculated: bool) -> bool:
+def _stored(sheet: Any, formulas: set[str], uncalculated: bool, decimal: str) -> _Sheet:
+    rows, unstored = [], []
+    for row in sheet.rows:
+        rows.append([_cell_text(cell, decimal) for cell in row])
+        # A cell that the file leaves out has no coordinate.
+        empty = (getattr(c, "coordinate", "") for c in row if _lacks_value(c, uncalculated))
+        unstored += [coordinate for coordinate in empty if coordinate in formulas]
+    return _Sheet(sheet.title, rows, unstored)
+
+
+def _lacks_value(cell: Any, uncalculated: bool) -> bool:
     if uncalculated:
-        return formula.value in (None, 0)
-    return formula.value is None and formula.data_type != "str"  # which is the result ""
+        return cell.value in (None, 0)
+    return cell.value is None and cell.data_type != "str"  # a formula whose result is ""
 
 
 def _cell_text(cell: Any, decimal: str) -> str:
