@@ -114,3 +114,11 @@ def test_fit_takes_either_way_out():
     cells = lactate(0.69, ".")[1]
     assert fit(pd.to_numeric(cells, errors="coerce")).levels is None
     assert "." in fit(cells, categorical=["Lab"]).levels
+
+
+def test_a_declared_category_may_hold_a_word_among_its_numbers(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("Stage,Age\n" + "".join(f"{stage},50\n" for stage in [1, 2, 3] * 9 + ["other"]))
+    with pytest.raises(ValueError, match="'other' in column 'Stage'"):
+        read_table(path)
+    assert set(read_table(path, category_columns=["stage"])["Stage"]) == {"1", "2", "3", "other"}

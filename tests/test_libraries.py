@@ -6,6 +6,7 @@ Each case scores a table in its library's own way, which is what a plan's scores
 import logging
 import pickle
 
+import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -20,7 +21,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from recourse_graph import Constraints, RecoursePlanner
+from recourse_graph import Cohort, Constraints, RecoursePlanner
+from recourse_graph.cli import main
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(
@@ -333,3 +335,19 @@ def test_the_labels_of_a_scikit_learn_model_change_no_plan():
     planner = RecoursePlanner(model, 1, constraints=RULES)
     plain = planner.fit(X).plan_many(X.head(10)).to_json()
     assert planner.fit(X, Y).plan_many(X.head(10)).to_json() == plain
+
+
+@pytest.mark.parametrize("case", [catboost_codes, lightgbm_booster, xgboost_booster, logit])
+def test_the_command_line_takes_the_features_and_classes_from_the_model(
+    case, tmp_path, monkeypatch
+):
+    model, _, score = case(X)
+    monkeypatch.chdir(tmp_path)
+    joblib.dump(model, "model.joblib")
+    MESSY.to_csv("table.csv", index=False)
+    MESSY[np.asarray(score(X)) < 0.5].head(3).to_csv("people.csv", index=False)
+    files = "--train table.csv --people people.csv --model model.joblib --out plans.json"
+    assert main(f"plan {files} --target 1 --immutable age".split()) == 0
+    for recourse in Cohort.from_json("plans.json"):
+        plan = recourse.plans[0]
+        assert plan.scores == pytest.approx(np.asarray(score(plan.states[list(X)])), abs=1e-5)

@@ -10,7 +10,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from recourse_graph.table.inference import GAP_MARKERS, are_amounts
+from recourse_graph.table.gaps import GAP_MARKERS, are_amounts
 
 _BOOLEANS = {"true": True, "false": False}
 _ROWS_SEARCHED_FOR_HEADER = 50
@@ -70,6 +70,7 @@ def _tidy(text: str) -> str:
 def rows_to_frame(
     rows: list[Row],
     text_keys: set[str],
+    category_keys: set[str],
     decimal: str | None,
     *,
     expect_point: bool,
@@ -106,7 +107,8 @@ def rows_to_frame(
         elif all(value.lower() in _BOOLEANS for value in column.values):
             typed[column.name] = _as_booleans(column)
         else:
-            _refuse_broken_numbers(column, decimal)
+            if name_key(column.name) not in category_keys:
+                _refuse_broken_numbers(column, decimal)
             _refuse_respelt_levels(column)
             typed[column.name] = _as_text(column)
     frame = pd.DataFrame(typed)

@@ -5,37 +5,27 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
-from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 
 from recourse_graph.cli.cells import Row, name_key, rows_to_frame
+from recourse_graph.cli.workbook import read_workbook
 
 # Free to choose among all encodings, chardet takes a few accents among numbers for Thai or Chinese.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_LINES = 60
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
-_NOT_YET_CALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
-
-
-class _Sheet(NamedTuple):
-    title: str
-    rows: list[list[str]]
-    unstored: list[str]  # the cells, such as "C2", whose formula has no stored value
-
-    def n_filled(self) -> int:
-        return sum(sum(map(bool, row)) for row in self.rows) + len(self.unstored)
 
 
 def read_table(
     path: str | os.PathLike[str],
     *,
     text_columns: Iterable[str] = (),
+    category_columns: Iterable[str] = (),
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -49,8 +39,8 @@ def read_table(
 
     A column becomes int64 (whole numbers, none missing), float64, bool (nullable if some are
     missing) or text; Parquet keeps its own types. Those of `text_columns` that the file has, in any
-    letter case, stay text, so that ids keep their leading zeros. Of a workbook, the visible sheet
-    with the most filled cells is read.
+    letter case, stay text, so that ids keep their leading zeros. In `category_columns`, words may
+    stand among numbers. Of a workbook, the visible sheet with the most filled cells is read.
 
     Raises a one-line ValueError, naming the line and the fix, where the file is ambiguous. With
     `keep_unreadable`, a stray word among numbers is no error: it stays in its cell, as text.
@@ -71,12 +61,18 @@ def read_table(
         if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip"):
             raise ValueError(f"{suffix} files are not read; save the table as CSV or xlsx.")
         if suffix in (".xlsx", ".xlsm"):
-            rows = _read_workbook(path, decimal or ".")
+            _require("openpyxl", path)
+            rows = read_workbook(path, decimal or ".")
         else:
             rows, delimiter = _read_delimited(path, delimiter, encoding)
         # Semicolons come from places where 1.234 may mean a thousand and more.
         return rows_to_frame(
-            rows, text_keys, decimal, expect_point=delimiter != ";", keep_unreadable=keep_unreadable
+            rows,
+            text_keys,
+            set(map(name_key, category_columns)),
+            decimal,
+            expect_point=delimiter != ";",
+            keep_unreadable=keep_unreadable,
         )
     except ValueError as error:
         raise ValueError(f"{path.name}: {' '.join(str(error).splitlines())}") from error
@@ -169,82 +165,6 @@ def _detect_delimiter(text: str) -> str:
     if dialect is None or not dialect.delimiter:
         raise ValueError(f"the delimiter could be any of {candidates}; give the delimiter.")
     return dialect.delimiter
-
-
-def _read_workbook(path: Path, decimal: str) -> list[Row]:
-    _require("openpyxl", path)
-    with path.open("rb") as file:
-        try:
-            sheets = _read_sheets(file, decimal)
-        except (BadZipFile, KeyError) as error:
-            raise ValueError("this is not an xlsx workbook; save it again as xlsx.") from error
-    title, rows, unstored = max(sheets, key=_Sheet.n_filled, default=_Sheet("", [], []))
-    if unstored:
-        raise ValueError(
-            f"cell {unstored[0]} of sheet {title!r} is a formula with no stored value, as programs "
-            "write them; open the workbook in Excel, let it calculate, and save it."
-        )
-    width = max(map(len, rows), default=0)
-    return [Row(line, row + [""] * (width - len(row))) for line, row in enumerate(rows, start=1)]
-
-
-def _read_sheets(file: BinaryIO, decimal: str) -> list[_Sheet]:
-    """openpyxl gives either formulas or their values, so only formulas cost a second pass."""
-    sheets = []
-    formulas: dict[str, set[str]] = {}
-    for sheet in _visible_sheets(file, data_only=False):
-        rows = []
-        for row in sheet.rows:
-            rows.append([_cell_text(cell, decimal) for cell in row])
-            if found := [cell.coordinate for cell in row if cell.data_type == "f"]:
-                formulas.setdefault(sheet.title, set()).update(found)
-        sheets.append(_Sheet(sheet.title, rows, []))
-    if formulas:
-        # A workbook so marked may hold 0 in place of each formula's value.
-        uncalculated = bool(_NOT_YET_CALCULATED.search(ZipFile(file).read("xl/workbook.xml")))
-        for position, sheet in enumerate(_visible_sheets(file, data_only=True)):
-            if sheet.title in formulas:
-                sheets[position] = _stored(sheet, formulas[sheet.title], uncalculated, decimal)
-    return sheets
-
-
-def _visible_sheets(file: BinaryIO, data_only: bool) -> Iterator[Any]:
-    from openpyxl import load_workbook
-
-    for sheet in load_workbook(file, read_only=True, data_only=data_only).worksheets:
-        if sheet.sheet_state == "visible":
-            sheet.reset_dimensions()  # some programs record a wrong size
-            yield sheet
-
-
-def _stored(sheet: Any, formulas: set[str], uncalculated: bool, decimal: str) -> _Sheet:
-    rows, unstored = [], []
-    for row in sheet.rows:
-        rows.append([_cell_text(cell, decimal) for cell in row])
-        # A cell that the file leaves out has no coordinate.
-        empty = (getattr(c, "coordinate", "") for c in row if _lacks_value(c, uncalculated))
-        unstored += [coordinate for coordinate in empty if coordinate in formulas]
-    return _Sheet(sheet.title, rows, unstored)
-
-
-def _lacks_value(cell: Any, uncalculated: bool) -> bool:
-    if uncalculated:
-        return cell.value in (None, 0)
-    return cell.value is None and cell.data_type != "str"  # a formula whose result is ""
-
-
-def _cell_text(cell: Any, decimal: str) -> str:
-    """Spell a workbook's cell as it would stand in a CSV file."""
-    if cell.value is None:
-        return ""
-    text = str(cell.value)
-    if isinstance(cell.value, float):
-        text = f"{cell.value:.15g}"  # the digits that a spreadsheet keeps
-        # A fourth decimal keeps 1.234 from looking like a thousand and more.
-        return re.sub(r"(\.\d{3})$", r"\g<1>0", text).replace(".", decimal)
-    if type(cell.value) is int and set(cell.number_format) == {"0"}:
-        return text.zfill(len(cell.number_format))
-    return text
 
 
 def _read_parquet(path: Path, text_keys: set[str]) -> pd.DataFrame:

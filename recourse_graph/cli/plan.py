@@ -1,9 +1,7 @@
 """`recourse-graph plan`: from two tables to an action list and a report."""
 
 from argparse import Namespace
-from dataclasses import replace
 
-from recourse_graph.cli.cells import name_key
 from recourse_graph.cli.models import default_model, load_model, own_model
 from recourse_graph.cli.outputs import check_output, saving
 from recourse_graph.cli.rules import check_rule_flags, read_rules
@@ -15,7 +13,7 @@ from recourse_graph.planner import RecoursePlanner
 from recourse_graph.planning.options import MOST_PLANS
 from recourse_graph.results.cohort import Cohort
 from recourse_graph.results.wording import counted
-from recourse_graph.table.inference import infer_schema, word_among_numbers
+from recourse_graph.table.inference import infer_schema
 from recourse_graph.table.sources import open_table
 
 LARGEST_SEED = 2**32 - 1
@@ -25,7 +23,6 @@ def run(args: Namespace) -> None:
     _check_flags(args)
     model = load_model(args.model) if args.model else None
     training = read_training(args, model)
-    training = _declare_text_columns(args, training)
     _check_features(training)
     rules, recognised = read_rules(args, training)
     people = read_people(args, training)
@@ -73,16 +70,6 @@ def _check_flags(args: Namespace) -> None:
     for flag, path in (("--out", args.out), ("--report", args.report)):
         if path:
             check_output(flag, path, inputs)
-
-
-def _declare_text_columns(args: Namespace, training: Training) -> Training:
-    """Words among numbers are a category where the user asked to read them as text."""
-    asked = {name_key(name) for typed in args.text_columns for name in (typed, *typed.split(","))}
-    X = training.X
-    mixed = [
-        n for n in X if name_key(n) in asked and word_among_numbers(X[n].to_numpy()) is not None
-    ]
-    return replace(training, categorical=list(dict.fromkeys([*training.categorical, *mixed])))
 
 
 def _check_features(training: Training) -> None:

@@ -12,6 +12,7 @@ from recourse_graph.cli.files import match_columns, read_table
 from recourse_graph.cli.names import find_column, find_columns, find_value
 from recourse_graph.messages import listing
 from recourse_graph.model.libraries import model_spellings, read_model
+from recourse_graph.table.gaps import word_among_numbers
 
 DOTTED_DATE = r"^(\d\d?)\.(\d\d?)\.(\d{4})"  # always day first, unlike dates with slashes
 
@@ -59,12 +60,18 @@ def read_training(args: Namespace, model: Any) -> Training:
     for name in filter(None, (group, time)):
         if blanks := int(table[name].isna().sum()):
             raise ValueError(f"{args.train.name}: {name!r} is blank in {blanks} of the rows.")
+    categorical = find_columns(args.categorical, features, "--categorical", "the features")
+    as_text = set(map(name_key, _typed_names(args.text_columns)))
+    categorical += [
+        name for name in features
+        if name_key(name) in as_text and word_among_numbers(table[name].to_numpy()) is not None
+    ]  # fmt: skip
     return Training(
         table[features],
         table[label] if label else None,
         table[group] if group else None,
         _moments(table[time]) if time else None,
-        find_columns(args.categorical, features, "--categorical", "the features"),
+        list(dict.fromkeys(categorical)),
         dict(_read_order(text, table[features]) for text in args.ordered),
     )
 
@@ -100,16 +107,22 @@ def read_people(args: Namespace, training: Training) -> People:
 
 
 def _read(path: Path, args: Namespace, text: list[str], lenient: bool = False) -> pd.DataFrame:
-    typed = [*args.text_columns, *args.ignore]
-    names = [*text, args.id, args.group, *typed, *",".join(typed).split(",")]
+    names = [*text, args.id, args.group, *_typed_names([*args.text_columns, *args.ignore])]
+    ordered = [typed.partition("=")[0] for typed in args.ordered]
     return read_table(
         path,
         text_columns=filter(None, names),
+        category_columns=[*_typed_names(args.categorical), *ordered],
         delimiter=args.delimiter,
         decimal=args.decimal,
         encoding=args.encoding,
         keep_unreadable=lenient,
     )
+
+
+def _typed_names(typed: list[str]) -> list[str]:
+    """All that a flag's values could name: commas may separate names, or be part of one."""
+    return [*typed, *",".join(typed).split(",")]
 
 
 def _respelt(cells: pd.Series, trained: pd.Series) -> pd.Series:

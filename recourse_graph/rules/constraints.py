@@ -142,6 +142,8 @@ class Constraints:
         """Read a rules file, whose keys are this class's arguments."""
         try:
             return cls.from_dict(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        except UnicodeDecodeError:
+            raise ValueError(f"Rules file {path} is not UTF-8; save it as that.") from None
         except ValueError as error:
             raise ValueError(f"Rules file {path}: {error}") from None
 

@@ -1,10 +1,8 @@
 """Working out a schema from the training table."""
 
 import math
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from string import ascii_letters
 from typing import Any
 
 import narwhals as nw
@@ -13,6 +11,7 @@ import pandas as pd
 
 from recourse_graph import tuning
 from recourse_graph.messages import listing, plain, suggestion
+from recourse_graph.table.gaps import word_among_numbers
 from recourse_graph.table.schema import NO_FLAG, Column, Field, Schema
 from recourse_graph.table.sources import Source, narrow_float, to_numbers
 
@@ -23,19 +22,6 @@ LARGEST_EXACT = 2**53  # whole number in a float64
 NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 DATES = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"}
 DATE_TEXT = r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})([ T].*)?"
-# What programs write for a missing value. Matched in exact case, as "Na" is sodium. "None" and "-"
-# are left out: they are levels of many categories, and among numbers they may mean zero.
-GAP_MARKERS = frozenset().union(
-    ("", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "-NaN", "-nan", "NaT"),  # R, Python, C
-    (".", "._", *(f".{letter}" for letter in ascii_letters)),  # SAS, Stata
-    ("#N/A", "#NA", "#NV", "#NULL!", "?"),  # Excel, also in German; SPSS; ARFF
-    ("\\N", "NULL", "null", "(NULL)", "(null)", "[NULL]", "[null]", "<NULL>", "<null>"),  # SQL
-)
-NUMERAL = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
-FRACTION = re.compile(r"[.,]\d*[1-9]")
-LETTERED_CODE = re.compile(r"[A-Za-z]+-?\d[\w.]*")  # such as the diagnosis V30.1
-MOST_GRADES = 10
-FEWEST_ROWS_A_GRADE = 3
 
 
 def infer_schema(
@@ -117,35 +103,6 @@ def _column(name: Hashable, source: Source, declared: bool, order: Sequence[Any]
         return _category(name, present, list(order), True)
     seen.sort(key=None if kind in NUMBERS else str)
     return _category(name, present, seen, kind in NUMBERS and set(seen) <= {0, 1})
-
-
-def word_among_numbers(cells: np.ndarray) -> str | None:
-    """The first gap marker or word in a column that would otherwise hold amounts."""
-    codes, levels = pd.factorize(cells)
-    texts = [str(level).strip() for level in levels]
-    counts = np.bincount(codes[codes >= 0]).tolist()
-    numerals = {text: n for text, n in zip(texts, counts, strict=True) if NUMERAL.fullmatch(text)}
-    others = [text for text in texts if text not in numerals]
-    words = [text for text in others if text not in GAP_MARKERS]
-    return (
-        others[0] if numerals and others and (not words or are_amounts(numerals, words)) else None
-    )
-
-
-def are_amounts(numerals: Mapping[str, int], words: Sequence[str]) -> bool:
-    """Whether numerals, with their counts, are measurements rather than levels like the words.
-
-    How many rows hold a word says nothing, as a laboratory value is absent from most. Levels are
-    few, whole but for the odd half grade, and either repeated or of one digit.
-    """
-    if len(words) > len(numerals) or sum(bool(LETTERED_CODE.fullmatch(w)) for w in words) > 1:
-        return False
-    seldom_repeated = sum(numerals.values()) < FEWEST_ROWS_A_GRADE * len(numerals)
-    return (
-        len(numerals) > MOST_GRADES
-        or sum(bool(FRACTION.search(numeral)) for numeral in numerals) > 1
-        or (seldom_repeated and max(map(len, numerals)) > 1)
-    )
 
 
 def _are_dates(texts: np.ndarray) -> bool:
