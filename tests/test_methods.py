@@ -188,7 +188,7 @@ def test_dice_diversity_widens_the_spread_before_and_after_snapping():
 def test_dice_proximity_keeps_endpoints_near(blob):
     planner = fit(lambda t: t["a"], blob, 1)
     free, held = (planner.generate(ORIGIN, Dice(weight, 3), 4).endpoints for weight in (0, 5))
-    assert held.abs().sum(axis=None) < 0.7 * free.abs().sum(axis=None)
+    assert held.abs().to_numpy().sum() < 0.7 * free.abs().to_numpy().sum()
 
 
 def test_layers_are_sampled_evenly():
@@ -209,7 +209,7 @@ def test_gamma_trades_distance_for_fewer_changes():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 5)), columns=list("abcde"))
     planner, patient = fit(lambda t: t.sum(axis=1), X, 1.5), dict.fromkeys(X, 0.0)
     near, sparse = (planner.generate(patient, GrowingSpheres(g), 8).endpoints for g in (0, 5))
-    assert (sparse != 0).sum(axis=None) < (near != 0).sum(axis=None)
+    assert (sparse != 0).to_numpy().sum() < (near != 0).to_numpy().sum()
     assert np.linalg.norm(near, axis=1).mean() < np.linalg.norm(sparse, axis=1).mean()
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 import pandas as pd
-from pandas.api.internals import create_dataframe_from_blocks
 
 from recourse_graph.table.inference import tidy
+from recourse_graph.table.pandas_versions import frame_from_blocks
 from recourse_graph.table.schema import Column, Field, Schema
 from recourse_graph.table.sources import narrow_float
 
@@ -51,7 +51,7 @@ def decode(schema: Schema, values: np.ndarray, *, exact: bool = True) -> Any:
     for place, field, source, levels in singles:
         cells = _pandas_cells(field, schema.columns[source], values[:, source], levels, exact)
         blocks.append((cells[None] if isinstance(cells, np.ndarray) else cells, place))
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(values)), layout.header.view())
+    return frame_from_blocks(blocks, pd.RangeIndex(len(values)), layout.header.view())
 
 
 def _layout(schema: Schema) -> _Layout:

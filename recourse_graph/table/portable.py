@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable, Mapping, Set
 from dataclasses import fields
 from decimal import Decimal
-from importlib.util import find_spec
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from recourse_graph.table.pandas_versions import text_dtype
 from recourse_graph.table.schema import Column, Field, Schema
 
 NARWHALS_ARGUMENTS = ("categories", "precision", "scale", "time_unit", "time_zone")
@@ -49,7 +49,7 @@ def to_json_value(value: Any) -> Any:
 
 def _tagged_scalar(value: Any) -> Any:
     if isinstance(value, dt.datetime):
-        zone = getattr(value.tzinfo, "key", None)
+        zone = getattr(value.tzinfo, "key", getattr(value.tzinfo, "zone", None))  # pytz in pandas 2
         return {"$timestamp": value.isoformat() + (f"[{zone}]" if zone else "")}
     if isinstance(value, dt.date | dt.time):
         return {"$date" if isinstance(value, dt.date) else "$time": value.isoformat()}
@@ -164,8 +164,7 @@ def _dtype_from_json(data: Any) -> Any:
         levels, dtype = from_json_value(data["categories"]), _dtype_from_json(data["of"])
         return pd.CategoricalDtype(pd.Index(levels, dtype, tupleize_cols=False), data["ordered"])
     if data["kind"] == "string":
-        storage = data["storage"] if find_spec("pyarrow") else "python"
-        return pd.StringDtype(storage, pd.NA if data["nullable"] else np.nan)
+        return text_dtype(data["storage"], data["nullable"])
     if data["kind"] == "arrow":
         return pd.ArrowDtype(_arrow_from_json(data["type"]))
     kinds = {name: getattr(nw.dtypes, name) for name in dir(nw.dtypes)}
