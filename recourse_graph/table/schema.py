@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numba.extending import register_jitable
 
 from recourse_graph.jit import kernel
@@ -39,15 +40,28 @@ def moved_columns(states: np.ndarray) -> np.ndarray:
     return columns[:count]
 
 
-@dataclass(frozen=True)
-class Field:
+class _Record:
+    """Equal when its values are, missing ones included: to a dataclass, NaN differs from NaN."""
+
+    def _key(self) -> tuple[Any, ...]:
+        return tuple((str(v),) if pd.isna(v) is True else v for v in vars(self).values())
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+@dataclass(frozen=True, eq=False)
+class Field(_Record):
     name: Hashable
     dtype: Any  # NumPy, pandas or narwhals
     blank: Any = np.nan  # how an object column spells a missing value; encoders tell them apart
 
 
-@dataclass(frozen=True)
-class Column:
+@dataclass(frozen=True, eq=False)
+class Column(_Record):
     name: Hashable
     levels: tuple[Any, ...] | None = None  # None for a number
     ordered: bool = True
