@@ -292,7 +292,7 @@ UNSUPPORTED = {
     "not monotone": lambda: make_pipeline(FunctionTransformer(np.cos), DecisionTreeClassifier()),
     "linear": lambda: make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression()),
     "subclass": lambda: CustomForest(**FEW),
-    "dart": lambda: xgboost(booster="dart"),
+    "dart": lambda: xgboost(booster="dart", rate_drop=0.5),
     "linear leaves": lambda: lightgbm(linear_tree=True),
     "square root link": lambda: lightgbm("Regressor", reg_sqrt=True),
 }

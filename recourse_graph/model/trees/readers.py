@@ -229,6 +229,7 @@ def _read_xgboost_booster(
     if (
         learner["objective"]["name"] not in (identity if classes is None else ("binary:logistic",))
         or learner["gradient_booster"]["name"] != "gbtree"
+        or "weight_drop" in learner["gradient_booster"]["model"]  # dart, in newer releases
         or int(parameters["num_target"]) != 1
     ):
         raise Unreadable("it is not plain trees with one binary or plain numeric output")
