@@ -2,9 +2,9 @@
 
 import inspect
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -12,10 +12,33 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import Cache, FunctionCache
+
+from recourse_graph.cores import share_of, thread_count
 
 ALLOCATIONS = {"empty", "zeros", "ones", "full", "copy"}
 NO_ARRAYS = {None, bool, int, float, np.float32, tuple[float, float], Any}
-_SPLITTING = ContextVar("splitting", default=False)  # work that is split is not split again
+
+
+class _OptionalCache(FunctionCache):
+    """Numba's own lets a full disk fail the call that it has just compiled."""
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            Cache.save_overload(self, sig, data)
+        except OSError:
+            with suppress(OSError):
+                self.flush()  # or its index could name an older file, of other code
+
+
+@contextmanager
+def optional_caches() -> Iterator[None]:
+    """Let another library's kernels, too, compile on a full disk."""
+    FunctionCache.save_overload = _OptionalCache.save_overload  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        FunctionCache.save_overload = Cache.save_overload  # type: ignore[method-assign]
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
@@ -33,10 +56,10 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
     returns = {inspect.get_annotations(f, eval_str=True)["return"] for f in (function, *callees)}
     options["_nrt"] = bool(ALLOCATIONS.intersection(names) or returns - NO_ARRAYS)
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # no writable cache folder
-        return numba.njit(function, **options)
+    compiled: Any = numba.njit(function, **options)
+    with suppress(RuntimeError):  # no writable cache folder
+        compiled._cache = _OptionalCache(function)
+    return compiled
 
 
 kernel: Callable[[Callable[..., Any]], Any] = partial(_compile, fastmath=False)
@@ -51,18 +74,15 @@ def run_split(batch: Callable[..., None], count: int, *arguments: Any, grain: in
 
     Plain threads, because Numba's own are not safe under forks or concurrent callers.
     """
-    threads = min(numba.config.NUMBA_NUM_THREADS, count // grain)  # type: ignore[attr-defined]
-    if threads < 2 or _SPLITTING.get():
+    threads = min(thread_count(), count // grain) if count >= 2 * grain else 1
+    if threads == 1:
         batch(0, count, *arguments)
         return
     first, *rest = pairwise(count * part // threads for part in range(threads + 1))
 
     def work(begin: int, end: int) -> None:
-        token = _SPLITTING.set(True)
-        try:
+        with share_of(1):
             batch(begin, end, *arguments)
-        finally:
-            _SPLITTING.reset(token)
 
     with ThreadPoolExecutor(threads - 1) as pool:
         others = [pool.submit(work, *span) for span in rest]

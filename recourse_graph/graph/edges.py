@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from recourse_graph.graph.density import ENDLESS, NO_STAY, Points, lay_out, log_density, nearest
 from recourse_graph.graph.embedding import Embedding
-from recourse_graph.jit import finite_kernel, run_split
+from recourse_graph.jit import finite_kernel, optional_caches, run_split
 from recourse_graph.tuning import TIME_WEIGHT
 
 # Rows squared times columns at which exact search takes as long as pynndescent's first compile.
@@ -54,16 +54,16 @@ def find_neighbors(
     small = len(points) ** 2 * points.shape[1] <= EXACT_WORK
     if how == "exact" or (how == "auto" and small) or len(points) <= 4 * k:
         return nearest(lay_out(embedding, points, stays), points, k, stays)[0]
-    from pynndescent import NNDescent
-
     is_category = embedding.is_category[embedding.columns]
     flat = [points[:, ~is_category]]
     flat += [(c[:, None] == np.unique(c)) / np.sqrt(2) for c in points[:, is_category].T]
-    # One thread, since a seed repeats only at the same number.
-    index = NNDescent(
-        np.hstack(flat, dtype=np.float32), n_neighbors=3 * k, random_state=seed, n_jobs=1
-    )
-    found = index.neighbor_graph[0]
+    with optional_caches():
+        from pynndescent import NNDescent
+
+        # One thread, since a seed repeats only at the same number.
+        found = NNDescent(
+            np.hstack(flat, dtype=np.float32), n_neighbors=3 * k, random_state=seed, n_jobs=1
+        ).neighbor_graph[0]
     unwanted = (found < 0) | (stays[found] == stays[:, None])
     order = np.argsort(unwanted, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(np.where(unwanted, -1, found), order, axis=1)

@@ -9,12 +9,14 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, CancelledError
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, cycle, pairwise, zip_longest
 from typing import Any
 
 import joblib
 import numpy as np
 
+from recourse_graph.cores import share_of, thread_count
 from recourse_graph.model.target import Goal
 from recourse_graph.planning.answer import answer
 from recourse_graph.planning.engine import Engine
@@ -108,10 +110,13 @@ def _run(engine: Engine, chunks: list[Chunk], n_jobs: int | None, workers: int) 
         return _run_on_dask(backend, Parcel.of(engine), chunks)
     if workers == 1:
         return (_answer_chunk(engine, chunk) for chunk in chunks)
-    shared = engine if getattr(backend, "supports_sharedmem", False) else Parcel.of(engine)
+    if getattr(backend, "supports_sharedmem", False):
+        task = partial(_answer_in_thread, thread_count() // workers, engine)
+    else:  # joblib gives each process its share of the cores
+        task = partial(_answer_chunk, Parcel.of(engine))
     streams = backend.supports_return_generator
     run = joblib.Parallel(n_jobs, return_as="generator" if streams else "list", batch_size=1)
-    return iter(run(joblib.delayed(_answer_chunk)(shared, chunk) for chunk in chunks))
+    return iter(run(map(joblib.delayed(task), chunks)))
 
 
 def _run_on_dask(backend: Any, parcel: Parcel, chunks: list[Chunk]) -> Answers:
@@ -133,6 +138,11 @@ def _run_on_dask(backend: Any, parcel: Parcel, chunks: list[Chunk]) -> Answers:
             yield future.result()
     finally:
         client.cancel([*futures, shared])
+
+
+def _answer_in_thread(threads: int, engine: Engine, chunk: Chunk) -> tuple[Span, list[Recourse]]:
+    with share_of(threads):
+        return _answer_chunk(engine, chunk)
 
 
 def _answer_chunk(shared: Engine | Parcel, chunk: Chunk) -> tuple[Span, list[Recourse]]:
