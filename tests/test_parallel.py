@@ -11,12 +11,15 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 
 from recourse_graph import Constraints, RecoursePlanner
+from recourse_graph.cores import share_of, thread_count
 from recourse_graph.datasets import ICU_FEATURES, make_icu
+from recourse_graph.jit import run_split
 from recourse_graph.planning import parallel
 
 STAYS = make_icu(n_stays=40)
 X = STAYS[[name for name in ICU_FEATURES if name != "Gender"]]
 PATIENTS = X[::9].assign(MAP=lambda table: table["MAP"].mask(table.index == 18, np.inf))
+PATIENCE = 600  # seconds; only to end a hang, as a busy machine is no fault
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +93,16 @@ def test_results_do_not_depend_on_the_workers(forest, backend, n_jobs):
     assert cohort.to_frame().equals(alone(planner, n_plans=2))
 
 
+@pytest.mark.parametrize(("n_jobs", "each"), [(2, 3), (7, 1)])
+def test_joblib_threads_divide_the_cores(forest, monkeypatch, n_jobs, each):
+    counts, answer = set(), parallel.answer
+    monkeypatch.setattr(parallel, "answer", lambda *a: counts.add(thread_count()) or answer(*a))
+    planner = fit(forest, n_jobs)
+    with share_of(6), joblib.parallel_config(backend="threading"):
+        planner.plan_many(PATIENTS)
+    assert counts == {each}
+
+
 def test_one_planner_serves_several_threads(forest):
     calls = [
         {"threshold": threshold, "constraints": Constraints(immutable=immutable)}
@@ -145,10 +158,14 @@ def test_workers_that_keep_dying_end_in_an_error(forest, monkeypatch):
 
 @pytest.fixture(scope="module")
 def client():
-    distributed = pytest.importorskip("distributed")
+    dask, distributed = map(pytest.importorskip, ["dask", "distributed"])
     local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its health pages
+    # On timers, Dask drops copies of data that no task needs yet, and moves waiting tasks.
+    timers = ["active-memory-manager.start", "work-stealing"]
+    steady = {f"distributed.scheduler.{name}": False for name in timers}
     with (
+        dask.config.set(steady | {"distributed.comm.timeouts.connect": PATIENCE}),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
         distributed.Client(cluster) as client,
     ):
@@ -168,11 +185,44 @@ def test_each_dask_worker_gets_the_planner_once_and_some_chunks(forest, client, 
 
     with joblib.parallel_config(backend="dask"):
         frame = planner.plan_many(PATIENTS).to_frame()
-    # A task can start while the broadcast is still under way, and fetch one more copy.
-    assert sorted(client.run(parcels_received).values()) in ([1, 1], [1, 2])
+    assert list(client.run(parcels_received).values()) == [1, 1]
     assert logged(tmp_path / "arrivals") == dict.fromkeys(workers, 1)
     assert set(logged(tmp_path / "calls")) == workers
     assert frame.equals(alone(planner))
+
+
+@pytest.mark.slow
+def test_a_dask_worker_that_loses_its_copy_fetches_it_again(forest, client, tmp_path, monkeypatch):
+    scatter = client.scatter
+
+    def scatter_and_tidy(*arguments, **options):
+        [future] = scatter(*arguments, **options)
+        client.replicate([future], n=1)  # as Dask's memory manager may, before the chunks arrive
+        return [future]
+
+    monkeypatch.setattr(client, "scatter", scatter_and_tidy)
+    planner = fit(watched(forest, tmp_path))
+    with joblib.parallel_config(backend="dask"):
+        assert planner.plan_many(PATIENTS).to_frame().equals(alone(planner))
+    assert list(logged(tmp_path / "arrivals").values()) == [1, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("variable", "threads"), [(None, 1), ("8", 8)])
+def test_a_dask_task_keeps_to_one_core_unless_told_otherwise(client, variable, threads):
+    def count_on_eight_cores():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("numba.config.NUMBA_NUM_THREADS", 8)
+            patch.setattr("recourse_graph.cores._quota", lambda: 8)
+            patch.delenv("NUMBA_NUM_THREADS", raising=False)
+            if variable:
+                patch.setenv("NUMBA_NUM_THREADS", variable)
+            parts = []
+            run_split(lambda *span: parts.append(span), 1000)
+            return len(parts)
+
+    assert client.submit(count_on_eight_cores, pure=False).result() == threads
+    assert count_on_eight_cores() == 8  # the client's own process is not bound
 
 
 @pytest.mark.slow
@@ -180,7 +230,7 @@ def test_each_dask_worker_gets_the_planner_once_and_some_chunks(forest, client, 
 def test_a_cohort_survives_the_loss_of_one_or_all_dask_workers(forest, client, tmp_path, deaths):
     client.wait_for_workers(2)
     planner = fit(watched(forest, tmp_path, deaths))
-    with joblib.parallel_config(backend="dask"):
+    with joblib.parallel_config(backend="dask", wait_for_workers_timeout=PATIENCE):
         frame = planner.plan_many(PATIENTS).to_frame()
     assert len(list(tmp_path.glob("death*"))) == deaths
     assert frame.equals(alone(planner))

@@ -14,7 +14,7 @@ from cases import (
     untrue_ranges,
     with_values_from_ranges,
 )
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 
@@ -23,11 +23,7 @@ from recourse_graph.methods import METHODS
 
 QUICK = settings(
     max_examples=60,
-    derandomize=True,
-    deadline=None,
-    database=None,
     phases=[Phase.generate],  # shrinking refits the planner for minutes
-    suppress_health_check=[HealthCheck.too_slow],
 )
 COLUMNS = {
     "whole": lambda rng, n: rng.integers(0, 12, n),

@@ -52,6 +52,7 @@ def report(cohort, tmp_path_factory):
 def page(browser, report):
     """The open report. It may ask for nothing but itself, and raise no error."""
     page, requests, errors = browser.new_page(), [], []
+    page.set_default_timeout(600_000)  # ms; only to end a hang, as a busy machine is no fault
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
     page.goto(report.as_uri())
