@@ -23,7 +23,7 @@ test-newest: $(OTHERS)/newest/.ready
 
 # With the heavy model libraries, and so with the pandas that lifelines allows.
 test-models: $(OTHERS)/models/.ready
-	$(PYTEST) $(wildcard $(patsubst %,tests/test_%.py,docs libraries storage versions))
+	$(PYTEST) $(patsubst %,tests/test_%.py,docs libraries storage versions)
 
 environments: $(VENV)/.test $(patsubst %,$(OTHERS)/%/.ready,floors newest models)
 

@@ -220,7 +220,9 @@ def test_a_summary_keeps_a_rare_region_and_its_plans():
     assert all(recourse.plans[0].states["x1"].min() > 30 for recourse in cohort)
 
 
-def test_training_rows_are_scored_once():
-    model = Formula()
-    fit(model=model)
-    assert sum(map(len, model.calls)) == len(grid())
+def test_training_rows_are_scored_once_after_a_few_are_tried():
+    model, table = Formula(), grid(other=range(20))
+    fit(table, model)
+    *tried, whole = map(len, model.calls)
+    assert whole == len(table)
+    assert sum(tried) < 600

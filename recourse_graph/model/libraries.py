@@ -128,7 +128,7 @@ def _read_estimator(model: Any, offered: Collection[Hashable]) -> Model:
     if callable(model):
         return Model(model, model, "either", inputs=inputs)
     if hasattr(model, "predict"):
-        return Model(model, model.predict, "number", inputs=inputs)
+        return Model(model, _method(model, "predict"), "number", inputs=inputs)
     raise TypeError(
         "model must be a fitted classifier, a regressor or a scoring function, not "
         f"{type(model).__name__}. Wrap any other model in a function from a table to scores."
@@ -140,13 +140,18 @@ def _read_classifier(model: Any) -> Model:
         raise ValueError("The model has several outputs; wrap the wanted one in a function.")
     classes = [plain(label) for label in model.classes_]
     if hasattr(model, "predict_proba"):
-        return Model(model, model.predict_proba, "probabilities", classes)
+        return Model(model, _method(model, "predict_proba"), "probabilities", classes)
     if not hasattr(model, "decision_function"):
         raise TypeError("The classifier needs predict_proba or decision_function.")
     shape = getattr(_last_estimator(model), "decision_function_shape", None)
     if shape == "ovo" and len(classes) > 2:
         raise ValueError('The model scores pairs of classes; set decision_function_shape="ovr".')
-    return Model(model, model.decision_function, "decisions", classes)
+    return Model(model, _method(model, "decision_function"), "decisions", classes)
+
+
+def _method(model: Any, name: str) -> Callable[[Any], Any]:
+    """Looked up at each call, so that the model as it then is has the last word."""
+    return lambda table: getattr(model, name)(table)
 
 
 def _estimator_inputs(model: Any) -> Inputs:
