@@ -22,7 +22,7 @@ from recourse_graph.graph.density import lay_out, nearest
 from recourse_graph.graph.embedding import embed
 from recourse_graph.planning.solve import LADDER
 from recourse_graph.search.first_pass import Proposal
-from recourse_graph.search.limits import project
+from recourse_graph.search.projection import project
 from recourse_graph.tuning import CHANGE_PRICE
 
 PATIENTS = 300
@@ -101,7 +101,7 @@ def nearest_rows(context, searches, weighting, keep, n_goals, n_others, n_intact
     for i, places in enumerate(found):
         nodes = goals[places[places >= 0]]
         ends = project(searches, np.full(len(nodes), i), graph.values[nodes])
-        margins = context.surrogate.margins(ends)
+        margins = context.margins(searches, i, ends)
         best = np.argsort(-np.minimum(margins, 0), kind="stable")[:keep]
         proposals.append([Proposal(ends[n], [nodes[n]], margins[n] >= 0) for n in best])
     return proposals

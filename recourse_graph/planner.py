@@ -37,7 +37,7 @@ from recourse_graph.results.plan import Plan, Settings
 from recourse_graph.results.review import Review
 from recourse_graph.rules.compiling import CompiledRules
 from recourse_graph.rules.constraints import Constraints, shared_rules
-from recourse_graph.rules.learning import LearnedRules, applicable
+from recourse_graph.rules.learning import LearnedRules
 from recourse_graph.rules.suggesting import Suggestion, suggest
 from recourse_graph.search.context import Context
 from recourse_graph.storage import load_engine, save_engine
@@ -75,8 +75,11 @@ class RecoursePlanner:
     categorical : columns of numbers that are codes. Text and category dtypes need no listing.
     ordered : for a category, its levels from lowest to highest.
     one_hot : for a category spread over 0/1 columns, its name and those columns.
-    learn_rules : whether each number's range and least change are learned, linked columns found,
-        and rules read off `groups` and `times`. False gives the shortest plan under your own rules.
+    derived : for a computed column that `fit` does not find, its formula as text, or a function
+        from a table to its values. None says that a column is measured.
+    learn_rules : whether each number's range and least change are learned, computed columns and
+        companions found, and rules read off `groups` and `times`. False gives the shortest plan
+        under your own rules.
     neighbors : "auto", "exact" or "nndescent".
     n_neighbors : edges from each node.
     max_nodes : a table with more distinct rows is summarised to this many; None keeps all.
@@ -104,6 +107,7 @@ class RecoursePlanner:
         categorical: Iterable[Hashable] | None = None,
         ordered: Mapping[Any, Sequence[Any]] | None = None,
         one_hot: Mapping[Any, Sequence[Any]] | None = None,
+        derived: Mapping[Any, str | Callable[[Any], Any] | None] | None = None,
         learn_rules: bool = True,
         neighbors: str = "auto",
         n_neighbors: int = 12,
@@ -118,6 +122,7 @@ class RecoursePlanner:
         self.options = Options(
             target, threshold, constraints, categorical, ordered, one_hot, learn_rules, neighbors,
             n_neighbors, max_nodes, max_steps, random_state, change_price, density_floor,
+            derived,
         )  # fmt: skip
         self._fitted_engine: Engine | None = None
 
@@ -236,11 +241,8 @@ class RecoursePlanner:
 
     @property
     def learned_rules(self) -> LearnedRules:
-        """The learned rules that are in force: those from stays, then the numbers' ranges."""
-        own = self.options.constraints or Constraints()
-        learned = LearnedRules(applicable(self._engine.fitted.learned, own))
-        learned.ranges = tuple(self.rules.learned_ranges.values())
-        return learned
+        """The learned rules that are in force: computed columns, rules from stays, ranges."""
+        return self._engine.learned_rules()
 
     @property
     def wild_cells(self) -> dict[Hashable, int]:
@@ -262,12 +264,15 @@ class RecoursePlanner:
         save_engine(self._engine, path)
 
     @classmethod
-    def load(cls, path: FilePath, model: Any, *, n_jobs: int | None = None) -> Self:
-        """A saved planner, joined to the model that it was fitted with.
+    def load(
+        cls, path: FilePath, model: Any, *, n_jobs: int | None = None,
+        derived: Mapping[Any, Any] | None = None,
+    ) -> Self:  # fmt: skip
+        """A saved planner, joined to the model and any `derived` functions that it was fitted with.
 
         Raises ValueError if the model scores differently, or the file is damaged or too new.
         """
-        engine = load_engine(path, model)
+        engine = load_engine(path, model, derived or {})
         planner = cls(model, engine.options.target, n_jobs=n_jobs)
         planner.options = engine.options
         return planner._adopt(engine)

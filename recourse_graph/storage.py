@@ -8,12 +8,14 @@ import io
 import json
 import zipfile
 from collections.abc import Callable, Mapping, Set
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from recourse_graph.atomic import FilePath, atomic_write
+from recourse_graph.derived.columns import Derived, program_of
 from recourse_graph.graph.build import DensityGraph
 from recourse_graph.graph.density import embed_filled, lay_out
 from recourse_graph.graph.edges import Edges
@@ -21,6 +23,7 @@ from recourse_graph.graph.embedding import ABSENT, make_embedding
 from recourse_graph.graph.stays import with_moves
 from recourse_graph.graph.support import make_support
 from recourse_graph.graph.ties import find_ties
+from recourse_graph.messages import listing
 from recourse_graph.planning.engine import CHECKED_NODES, Engine
 from recourse_graph.planning.fit import Fitted
 from recourse_graph.planning.options import Options
@@ -45,6 +48,8 @@ ARGUMENTS = (
     "target threshold constraints categorical ordered one_hot learn_rules neighbors n_neighbors "
     "max_nodes max_steps random_state change_price density_floor"
 )
+DERIVED_KEYS = "column", "sources", "words", "decimals", "agreeing", "rows", "slack", "unsure"
+FUNCTION = "<function>"  # in place of a formula that the user keeps
 # Each array's type, its shape (a word is the same size throughout), and its name in format 1.
 ARRAYS: dict[str, tuple[type, tuple[str | int, ...], str | None]] = {
     "grid/values": (np.float64, ("grid",), None),
@@ -78,6 +83,7 @@ def save_engine(engine: Engine, path: FilePath) -> None:
     fitted, graph = engine.fitted, engine.fitted.graph
     arguments = {name: getattr(engine.options, name) for name in ARGUMENTS.split()}
     arguments["constraints"] = arguments["constraints"] and arguments["constraints"].to_dict()
+    arguments["derived"] = {n: _stored_formula(f) for n, f in engine.options.derived.items()}
     facts = {
         "arguments": arguments,
         "from_array": fitted.from_array,
@@ -88,6 +94,11 @@ def save_engine(engine: Engine, path: FilePath) -> None:
             for r in fitted.learned
         ],
         "wild_cells": fitted.wild_cells,
+        "derived": [
+            {key: getattr(own, key) for key in DERIVED_KEYS}
+            | {"formula": _stored_formula(own.formula)}
+            for own in fitted.derived
+        ],
         "bandwidth": graph.support.points.bandwidth,
     }
     _require_portable([facts, fitted.schema.names, [c.levels for c in fitted.schema.columns]])
@@ -106,8 +117,27 @@ def save_engine(engine: Engine, path: FilePath) -> None:
                 np.save(member, np.asarray(array, kind), allow_pickle=False)
 
 
-def load_engine(path: FilePath, model: Any) -> Engine:
-    options, fitted = _read(path)
+def _stored_formula(formula: Any) -> str | None:
+    return FUNCTION if callable(formula) else formula
+
+
+def _with_functions(
+    options: Options, fitted: Fitted, given: Mapping[Any, Any]
+) -> tuple[Options, Fitted]:
+    names = [own.column for own in fitted.derived if own.formula == FUNCTION]
+    if absent := [name for name in names if not callable(given.get(name))]:
+        raise ValueError(
+            f"A function computes {listing(absent)}, and is not saved: pass it to load in derived=."
+        )
+    derived = (
+        replace(d, formula=given[d.column]) if d.column in names else d for d in fitted.derived
+    )
+    options = replace(options, derived=options.derived | {name: given[name] for name in names})
+    return options, fitted._replace(derived=tuple(derived))
+
+
+def load_engine(path: FilePath, model: Any, functions: Mapping[Any, Any]) -> Engine:
+    options, fitted = _with_functions(*_read(path), functions)
     try:
         engine = Engine(model, options, fitted)
         found = engine.scorer.call_model(fitted.graph.values[:CHECKED_NODES])
@@ -176,11 +206,19 @@ def _assemble(schema: Schema, facts: dict[str, Any], arrays: Arrays) -> tuple[Op
         make_support(schema, embedding, points, pairs, values), quantiles, *part("sample"),
     )  # fmt: skip
     cells, owners, times, runs = part("history")
+    derived = tuple(Derived(**own) for own in facts["derived"])
+    _require(
+        {d.column for d in derived} == {c.name for c in schema.columns if c.computed},
+        "derived",
+        "does not match the columns",
+    )
+    for own in (own for own in derived if own.formula != FUNCTION):
+        program_of(own, schema)  # refuses a damaged formula
     return options, Fitted(
         schema, bool(facts["from_array"]), Grid(*part("grid")), graph,
         with_moves(cells, owners, times, runs, options.random_state), facts["stay_ids"],
         facts["time_unit"], tuple(LearnedRule(**rule) for rule in facts["learned_rules"]),
-        dict(facts["wild_cells"]),
+        dict(facts["wild_cells"]), derived,
     )  # fmt: skip
 
 
@@ -197,6 +235,7 @@ def _from_format_1(
         | {"change_price": CHANGE_PRICE, "density_floor": DENSITY_FLOOR},
         "learned_rules": from_json_value(old["learned"]),
         "wild_cells": {},
+        "derived": [],
         "bandwidth": old["network"]["density"]["cloud"]["bandwidth"],
     }
     arrays: Arrays = {

@@ -40,6 +40,19 @@ LEVEL_BANDWIDTH = 0.12  # against a level, whose rows all lie on one line, less 
 PAIR_ROWS = 4000  # with fewer rows, both bandwidths widen
 PAIR_FLOOR = -3.8  # the log density 2.75 bandwidths from a lone row, so that only a void fails
 
+# Computed columns.
+FORMULA_SHARE = 0.99  # of rows must agree with a formula that is found; the rest may be slips
+DECLARED_SHARE = 0.95  # and with one that the user vouches for
+FEWEST_TELLING = 12  # rows off the usual value; a rarer flag would fit any formula
+FALSE_FIND = 1e-4  # the chance that a table yields a formula that is none
+
+# Companions: columns that go together without a formula.
+COMPANION_FIT = 0.4  # the share of a column's variance that its partners explain, at least
+COMPANION_GAIN = 0.15  # of what is left, for each partner; a weaker one would have to move absurdly
+COMPANION_TAIL = 0.025  # of real rows lie further from what the partners imply, on each side
+COMPANION_WHOLE = 0.95  # of real rows keep all ties of a column, which widen if it has many
+LOOSE_STRAIN = 1.2  # times that far, for a patient who has no other way; further is no real state
+
 # The order of actions.
 ORDER_BANDWIDTH = 0.45  # wide enough that a sample of rows gives a smooth density
 JOINT_STEP_COST = 50.0  # outweighs any density, so changes share a step only when they must

@@ -207,6 +207,7 @@ def test_the_first_format_still_reads():
         patient |= {"nearest": None, "unresolved": []}
     for plan in stored[0]["plans"]:
         plan |= {"relaxed": ["density"] * plan["sparse"], "range_check": None, "unresolved": []}
+        plan["consequences"] = []
         plan["actions"] = [action | {"low": None, "high": None} for action in plan["actions"]]
     assert strict(cohort.to_json())["patients"] == stored
 

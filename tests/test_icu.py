@@ -12,6 +12,7 @@ from recourse_graph import Constraints, Prerequisite, icu
 from recourse_graph.datasets import ICU_FEATURES, make_icu
 from recourse_graph.datasets.physionet2012 import PHYSIONET2012_FEATURES
 from recourse_graph.datasets.physionet2019 import PHYSIONET2019_FEATURES
+from recourse_graph.derived.followers import Followers
 from recourse_graph.icu.catalogue import catalogue, meanings, scales, variables
 from recourse_graph.rules.compiling import RuleCompiler
 from recourse_graph.table.inference import infer_schema
@@ -29,7 +30,7 @@ def rules_of(table, **options):
     """The table's rules, after the checks that fitting makes of them."""
     rules = icu.rules(table, quiet=True, **options)
     source = open_table(table, "X")
-    RuleCompiler(rules, infer_schema(source, list(source.cells), (), {}, {}), None)
+    RuleCompiler(rules, Followers((), infer_schema(source, list(source.cells), (), {}, {})), None)
     return rules
 
 

@@ -46,8 +46,8 @@ def test_columns_that_the_data_tie_together_change_in_one_step():
     rng = np.random.default_rng(0)
     on = rng.integers(0, 2, 800)
     table = pd.DataFrame({"pump": on, "line": on, "level": rng.normal(size=800).round(1)})
-    planner = RecoursePlanner(lambda t: t["pump"], (1, None), constraints=FREE).fit(table)
-    plan = planner.plan({"pump": 0, "line": 0, "level": 0.0}).plans[0]
+    planner = RecoursePlanner(lambda t: t["pump"], (1, None), constraints=FREE, learn_rules=False)
+    plan = planner.fit(table).plan({"pump": 0, "line": 0, "level": 0.0}).plans[0]
     assert [(a.step, a.feature) for a in plan.actions] == [(1, "pump"), (1, "line")]
 
 
@@ -212,8 +212,10 @@ def test_a_rare_dose_starts_together_with_its_flag():
     on = rng.random(2000) < 0.07
     table = pd.DataFrame({"on": on * 1, "dose": (on * rng.uniform(5, 10, 2000)).round(1)})
     table["other"] = rng.normal(size=2000).round(2)
-    planner = RecoursePlanner(lambda t: t["dose"], (9, None), constraints=FREE).fit(table)
-    plan = planner.plan({"on": 0, "dose": 0.0, "other": 0.0}).plans[0]
+    planner = RecoursePlanner(
+        lambda t: t["dose"], (9, None), constraints=FREE, derived={"on": None}
+    )
+    plan = planner.fit(table).plan({"on": 0, "dose": 0.0, "other": 0.0}).plans[0]
     assert [(a.step, a.feature) for a in plan.actions] == [(1, "on"), (1, "dose")]
 
 

@@ -255,6 +255,7 @@ def test_learned_rules_print_with_their_evidence(planner):
         "Gender cannot change: it stayed the same in 120 of 120 stays.",
         f"MechVent may only decrease: it only fell in {ventilated} of {ventilated} stays in which"
         " it moved.",
+        *map(str, planner.rules.companions),
         *map(str, planner.rules.learned_ranges.values()),
     ]
 
@@ -453,5 +454,5 @@ def test_hourly_real_stays_give_no_false_rules():
     X = hours[[*datasets.PHYSIONET2019_FEATURES, "hour"]]
     planner = RecoursePlanner(lambda t: t["Age"], target=(0, 60), max_nodes=1000)
     rules = planner.fit(X, groups=hours["stay"], times=hours["hour"]).learned_rules
-    expected = dict.fromkeys(["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"], "immutable")
+    expected = dict.fromkeys(["Age", "Gender", "Unit", "HospAdmTime"], "immutable")
     assert {rule.column: rule.kind for rule in rules} == expected | {"hour": "clock"}

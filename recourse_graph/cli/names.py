@@ -6,6 +6,7 @@ from typing import Any
 from recourse_graph.cli.cells import name_key
 from recourse_graph.messages import listing, plain, suggestion
 from recourse_graph.rules.constraints import Constraints
+from recourse_graph.rules.naming import expanded
 
 TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 
@@ -21,9 +22,15 @@ def find_column(typed: Any, columns: Sequence[str], flag: str, owner: str) -> st
 
 
 def find_columns(typed: Iterable[str], columns: Sequence[str], flag: str, owner: str) -> list[str]:
-    """As `find_column`; commas separate names, unless a column is really called that."""
-    names = [n for text in typed for n in ([text] if _alike(text, columns) else text.split(","))]
-    return [find_column(name, columns, flag, owner) for name in names if name.strip()]
+    """As `find_column`; commas separate names, unless a column is really called that.
+
+    `*` stands for any letters.
+    """
+    names: list[Any] = [
+        n for text in typed for n in ([text] if _alike(text, columns) else text.split(","))
+    ]
+    names = expanded([name.strip() if "*" in name else name for name in names], columns)
+    return [find_column(name, columns, flag, owner) for name in names if str(name).strip()]
 
 
 def find_value(typed: str, values: Iterable[Any], flag: str, owner: str) -> Any:
@@ -63,8 +70,8 @@ def renamed(rules: Constraints, find: Callable[[Any], str]) -> dict[str, Any]:
             data[kind] = [
                 p | {"column": find(p["column"]), "needs": keys(p["needs"])} for p in entries
             ]
-        else:
-            data[kind] = [find(name) for name in entries]
+        elif kind != "companions":
+            data[kind] = [name if "*" in str(name) else find(name) for name in entries]
     return data
 
 

@@ -40,12 +40,14 @@ def run(args: Namespace) -> None:
         n_jobs=args.jobs,
         random_state=args.seed,
     ).fit(training.X, groups=training.stays, times=training.times)
-    learned = [f"Learned from the stays: {r}" for r in planner.learned_rules]
+    found = planner.learned_rules
+    learned = [*map(str, (*found.derived, *found.levels))]
+    learned += [f"{'Learned from the stays: ' * bool(rule.stays)}{rule}" for rule in found]
     cohort = planner.plan_many(people.X, args.plans, args.method, stays=people.stays)
 
     caveats = [f"The rules start from those for ICU variables. {CAVEAT}"] * args.icu
     with saving(cohort, args.out, args.report, notes=[*notes, *caveats, *learned], by=people.by):
-        for line in (*learned, *planner.learned_rules.ranges):
+        for line in (*learned, *found.companions, *found.ranges):
             print(line)
         _print_results(cohort, args)
         if people.by is not None:

@@ -67,7 +67,8 @@ def build_graph(
     rows, weights = _distinct_rows(schema.names, values, codes, seed)
     sample = rows[:SAMPLE_ROWS]
     ties = find_ties(schema, values[sample], scores[sample], codes[sample])
-    embedding = make_embedding(schema, np.arange(values.shape[1]), find_leaps(schema, values))
+    measured = np.flatnonzero(~schema.is_computed)
+    embedding = make_embedding(schema, measured, find_leaps(schema, values))
     if _are_blurred(embedding, values[rows[:max_nodes]], ties.related):
         embedding = embedding._replace(columns=np.flatnonzero(ties.related))
     if max_nodes and len(rows) > max_nodes:
@@ -125,7 +126,7 @@ def _are_blurred(embedding: Embedding, distinct: np.ndarray, related: np.ndarray
 
     The related ones must then tell most rows apart, or there would be no distances among them.
     """
-    if related.all() or not related.any():
+    if related[embedding.columns].all() or not related.any():
         return False
 
     def reach(columns: np.ndarray) -> float:

@@ -28,7 +28,7 @@ def make_embedding(schema: Schema, columns: np.ndarray, leaps: np.ndarray) -> Em
 def find_leaps(schema: Schema, values: np.ndarray) -> np.ndarray:
     """The wide gaps beside common values, such as from no dose to the lowest dose."""
     leaps = []
-    for j in np.flatnonzero(~schema.is_category):
+    for j in np.flatnonzero(~schema.is_category & ~schema.is_computed):
         distinct, counts = np.unique(values[~np.isnan(values[:, j]), j], return_counts=True)
         spots = (distinct - schema.columns[j].centre) / schema.spread[j]
         setting = (counts >= max(SETTING_SHARE * counts.sum(), 3)) | (len(distinct) == 2)

@@ -19,7 +19,8 @@ class Ties(NamedTuple):
 
 
 def find_ties(schema: Schema, rows: np.ndarray, scores: np.ndarray, stays: np.ndarray) -> Ties:
-    """From a sample of rows, with their scores and stays."""
+    """From a sample of rows, with their scores and stays. Computed columns have no ties."""
+    rows = np.where(schema.is_computed, np.nan, rows)
     # Scores go by size, not rank: a model's ripples around 0 follow any column.
     levels = np.digitize(scores, np.linspace(scores.min(), scores.max(), BINS + 1)[1:-1])
     bins = np.array([*map(_bins, rows.T, schema.is_category), levels], np.uint8)
@@ -27,7 +28,7 @@ def find_ties(schema: Schema, rows: np.ndarray, scores: np.ndarray, stays: np.nd
     explains_score, strength = strength[-1, :-1] > 0, strength[:-1, :-1]
     tied = strength >= TIE_STRENGTH
     strongest = np.argsort(-strength, axis=1, kind="stable")[:, :TIES_PER_COLUMN]
-    kept = np.diag(~schema.is_discrete)
+    kept = np.diag(~schema.is_discrete & ~schema.is_computed)
     kept[np.arange(len(kept))[:, None], strongest] |= np.take_along_axis(tied, strongest, axis=1)
     group = connected_components(tied, directed=False)[1]
     related = np.isin(group, group[explains_score])

@@ -10,7 +10,8 @@ from recourse_graph.methods.generator import Generator, Trace, legal_spans, room
 from recourse_graph.model.sweep import Sweep
 from recourse_graph.search.context import Context
 from recourse_graph.search.diversity import dpp_diversity, stacked_gradient
-from recourse_graph.search.limits import Searches, can_change, project
+from recourse_graph.search.limits import Searches, can_change
+from recourse_graph.search.projection import project
 
 SCATTER = 0.15  # of the starting points around the patient
 FIRST_RATE, COOLING = 1.0, 0.88

@@ -5,6 +5,7 @@ Snapping moves an endpoint to the nearest node that, projected, the model accept
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from recourse_graph.methods.base import Method, euclidean
 from recourse_graph.model.scoring import BATCH_CELLS
 from recourse_graph.search.context import Context
 from recourse_graph.search.first_pass import Proposal, nearest_nodes, routes_to
-from recourse_graph.search.limits import Searches, costs, fill_spans, project, search_at, subset
+from recourse_graph.search.limits import Searches, costs, fill_spans, search_at, subset
+from recourse_graph.search.projection import project
 from recourse_graph.table.decoding import decode
 from recourse_graph.table.schema import differs
 
@@ -80,15 +82,18 @@ def generate(context: Context, method: Method, search: Searches, n: int) -> Gene
     if context.goal.met(context.scorer.require(search.starts))[0]:
         raise ValueError(f"The patient already has {context.goal}.")
     traces, schema = method.generate(context, search, n)[0], context.schema
-    ends = np.array([trace.path[-1] for trace in traces])
+    followed = partial(context.followers, search.starts, 0)
+    ends = followed(np.array([trace.path[-1] for trace in traces]))
     scores = context.scorer(ends)
     return Generated(
         endpoints=decode(schema, ends),
         scores=scores,
         accepted=context.goal.met(scores),
-        paths=[decode(schema, trace.path) for trace in traces],
+        paths=[decode(schema, followed(trace.path)) for trace in traces],
         radii=[trace.radii for trace in traces],
-        enemies=[None if t.enemy is None else decode(schema, t.enemy[None]) for t in traces],
+        enemies=[
+            None if t.enemy is None else decode(schema, followed(t.enemy[None])) for t in traces
+        ],
     )
 
 
@@ -126,7 +131,8 @@ def snap(context: Context, searches: Searches, ends: np.ndarray) -> list[list[Pr
             nodes[part], snapped[part] = _land(context, subset(searches, part), ends[part], breadth)
     accepted = nodes != NO_NODE
     if not accepted.all():
-        accepted[nodes == NO_NODE] = context.surrogate.margins(ends[nodes == NO_NODE]) >= 0
+        loose = np.nonzero(~accepted)
+        accepted[loose] = context.margins(searches, loose[0], ends[loose]) >= 0
     routes = routes_to(context, searches, [own[own != NO_NODE].tolist() for own in nodes])
     proposals = []
     for owner, ways in enumerate(map(iter, routes)):
@@ -147,9 +153,12 @@ def _land(
     owners = np.repeat(np.arange(count), n)
     tried = _candidates(context, ends.reshape(-1, n_columns), searches.stays[owners], breadth)
     rows = context.graph.values[tried.ravel()]
-    states = project(searches, np.repeat(owners, tried.shape[1]), rows)
+    owners = np.repeat(owners, tried.shape[1])
+    states = project(searches, owners, rows)
     tried = tried.reshape(count, n, -1)
-    usable = (context.surrogate.margins(states).reshape(tried.shape) >= 0) & (tried != NO_NODE)
+    usable = (context.margins(searches, owners, states).reshape(tried.shape) >= 0) & (
+        tried != NO_NODE
+    )
     states = states.reshape(*tried.shape, n_columns)
     nodes, snapped = np.full((count, n), NO_NODE), ends.copy()
     for owner, i in np.ndindex(count, n):

@@ -12,7 +12,8 @@ from recourse_graph.methods.base import euclidean
 from recourse_graph.methods.generator import Generator, Trace, legal_spans, room, units
 from recourse_graph.model.scoring import BATCH_CELLS
 from recourse_graph.search.context import Context
-from recourse_graph.search.limits import Searches, project, subset
+from recourse_graph.search.limits import Searches, subset
+from recourse_graph.search.projection import project
 from recourse_graph.table.schema import differs
 
 FIRST_RADIUS = 0.5
@@ -108,10 +109,11 @@ def _grow(
         if not active:
             break
         drawn = np.concatenate([sample(owner) for owner in active])
-        states = project(searches, np.repeat(active, n_samples), drawn)
+        owners = np.repeat(active, n_samples)
+        states = project(searches, owners, drawn)
         layers = (
             np.split(states, len(active)),
-            np.split(context.surrogate.margins(states), len(active)),
+            np.split(context.margins(searches, owners, states), len(active)),
         )
         going = []
         for owner, rows, margins in zip(active, *layers, strict=True):
@@ -151,7 +153,7 @@ def _select_features(
             undone = ends[tried]
             undone[np.arange(len(tried)), columns[tried]] = starts[tried, columns[tried]]
             mended = differs(project(searches, owners[tried], undone), undone)
-            stands = (context.surrogate.margins(undone) >= 0) & ~mended.any(axis=1)
+            stands = (context.margins(searches, owners[tried], undone) >= 0) & ~mended.any(axis=1)
             ends[tried[stands]] = undone[stands]
     changed = differs(ends, starts)
     costs = euclidean(context.schema, starts, ends) + gamma * changed.sum(axis=1)

@@ -14,7 +14,8 @@ from recourse_graph.graph.support import MOST_CHECKS, lowest_density, pairs_hold
 from recourse_graph.methods.base import Method, euclidean
 from recourse_graph.search.context import Context
 from recourse_graph.search.first_pass import Proposal, nearest_nodes
-from recourse_graph.search.limits import Searches, project
+from recourse_graph.search.limits import Searches
+from recourse_graph.search.projection import project
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -82,9 +83,14 @@ class LocalFace(Method):
             if not sum(sizes):
                 break
             rows = context.graph.values[np.concatenate(around)]
-            states = project(searches, np.repeat(active, sizes), rows)
+            owners = np.repeat(active, sizes)
+            states = project(searches, owners, rows)
             cuts = np.cumsum(sizes)[:-1]
-            seen = around, np.split(states, cuts), np.split(context.surrogate.margins(states), cuts)
+            seen = (
+                around,
+                np.split(states, cuts),
+                np.split(context.margins(searches, owners, states), cuts),
+            )
             active = [
                 owner
                 for owner, *view in zip(active, *seen, strict=True)

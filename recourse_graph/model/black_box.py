@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from recourse_graph.derived.followers import Followers
 from recourse_graph.jit import kernel
 from recourse_graph.model.scoring import BATCH_CELLS
 from recourse_graph.model.sweep import (
@@ -29,8 +30,10 @@ class BlackBox:
 
     calls_model = True
 
-    def __init__(self, score: Callable[[np.ndarray], np.ndarray], scale: MarginScale) -> None:
-        self.score, self.scale = score, scale
+    def __init__(
+        self, score: Callable[[np.ndarray], np.ndarray], followers: Followers, scale: MarginScale
+    ) -> None:
+        self.score, self.followers, self.scale = score, followers, scale
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
         return to_margins(self.scale, self.score(rows))
@@ -43,7 +46,7 @@ class BlackBox:
             part = slice(begin, begin + size)
             rows = trials.states[probes[part, 0]]
             rows[np.arange(len(rows)), probes[part, 1]] = values[part]
-            scores[part] = self.score(rows)
+            scores[part] = self.score(self.followers(trials.starts, probes[part, 0], rows))
         _interpolate(self.scale, trials, probes, scores, to_margins(self.scale, scores), out)
         return out
 

@@ -42,9 +42,11 @@ def empty_sweep(trials: Trials) -> Sweep:
 class Surrogate(Protocol):
     calls_model: bool  # if so, it is used from the caller's thread only, and sweeps interpolate
 
-    def margins(self, rows: np.ndarray) -> np.ndarray: ...
+    def margins(self, rows: np.ndarray) -> np.ndarray:
+        """Of rows whose computed columns are up to date."""
 
-    def sweep(self, trials: Trials) -> Sweep: ...
+    def sweep(self, trials: Trials) -> Sweep:
+        """Computed columns follow each change."""
 
 
 class MarginScale(NamedTuple):

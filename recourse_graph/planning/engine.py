@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
+from recourse_graph.derived.followers import Followers
 from recourse_graph.graph.disclosure import index_records
 from recourse_graph.graph.embedding import by_column
 from recourse_graph.graph.support import usual_floor
@@ -15,11 +16,18 @@ from recourse_graph.model.sweep import Surrogate, margin_scale
 from recourse_graph.model.target import Goal, read_goal
 from recourse_graph.model.trees import read_forest
 from recourse_graph.model.trees.walk import Forest, TreeWalker
-from recourse_graph.planning.fit import Fitted
+from recourse_graph.planning.fit import Fitted, found_dummies, own_rules
 from recourse_graph.planning.options import Options
+from recourse_graph.rules.companions import Companions, find_companions
 from recourse_graph.rules.compiling import CompiledRules, RuleCompiler
 from recourse_graph.rules.constraints import Constraints
-from recourse_graph.rules.learning import combinations, find_links, with_learned
+from recourse_graph.rules.learning import (
+    LearnedRules,
+    applicable,
+    combinations,
+    find_links,
+    with_learned,
+)
 from recourse_graph.rules.ranges import Guidance, learn_ranges, no_guidance
 from recourse_graph.search.context import Cache, Context
 from recourse_graph.search.order import ORDER_SAMPLE, OrderData
@@ -35,6 +43,7 @@ class Engine:
         self.goal = read_goal(self.model, options.target, options.threshold)
         nodes = fitted.graph.values
         self.scorer = self.scorer_for(fitted.schema)
+        self.followers = Followers(fitted.derived, fitted.schema)
         self._combinations = cache(lambda first, second: combinations(nodes, first, second)[0])
         self._contexts, self._in_force, self._rules = Cache(8), Cache(32), Cache(32)
 
@@ -51,7 +60,11 @@ class Engine:
         if schema is None:
             return context
         scorer, scale = self.scorer_for(schema), margin_scale(context.goal, context.graph.scores)
-        return replace(context, schema=schema, scorer=scorer, surrogate=BlackBox(scorer, scale))
+        followers = Followers(self.fitted.derived, schema)
+        surrogate = BlackBox(scorer, followers, scale)
+        return replace(
+            context, schema=schema, scorer=scorer, followers=followers, surrogate=surrogate
+        )
 
     def context(self, goal: Goal) -> Context:
         return self._contexts.get(
@@ -74,10 +87,10 @@ class Engine:
 
     def _surrogate(self, goal: Goal) -> Surrogate:
         scores = self.fitted.graph.scores
-        if self.forest is None:
-            return BlackBox(self.scorer, margin_scale(goal, scores))
+        if self.followers.by_function or self.forest is None:
+            return BlackBox(self.scorer, self.followers, margin_scale(goal, scores))
         # Sums in another order differ in the last digit; the gate settles those cases.
-        return TreeWalker(self.forest, margin_scale(goal, scores, 1e-12))
+        return TreeWalker(self.forest, self.followers, margin_scale(goal, scores, 1e-12))
 
     def goal_at(self, threshold: float | None) -> Goal:
         """The planner's goal, or its target at another threshold."""
@@ -92,12 +105,29 @@ class Engine:
         """
         own = given or self.options.constraints or Constraints()
         ranges = () if goal is None else self.context(goal).guidance.ranges
-        return self._in_force.get(
-            (repr(own), goal), lambda: with_learned(own, self.fitted.learned, self._links, ranges)
-        )
+
+        def joined() -> Constraints:
+            named = own_rules(own, self.fitted.schema, self.options)
+            return with_learned(named, self.fitted.learned, self._links, ranges, self._companions)
+
+        return self._in_force.get((repr(own), goal), joined)
+
+    def learned_rules(self) -> LearnedRules:
+        schema, rules = self.fitted.schema, self.in_force(None, self.goal)
+        own = own_rules(self.options.constraints, schema, self.options)
+        learned = LearnedRules(applicable(self.fitted.learned, own))
+        learned.derived = sorted(self.fitted.derived, key=lambda d: schema.names.index(d.column))
+        learned.levels = [
+            f"{name} is one category, with the dummies {', '.join(map(str, members))}."
+            for name, members in found_dummies(schema, self.options).items()
+        ]
+        graded = (c.name for c in schema.columns if c.graded and not c.computed)
+        learned.levels += [f"{name} is a grade, and stays on its levels." for name in graded]
+        learned.companions, learned.ranges = rules.companions, tuple(rules.learned_ranges.values())
+        return learned
 
     def compiler(self, constraints: Constraints) -> RuleCompiler:
-        return RuleCompiler(constraints, self.fitted.schema, self._combinations)
+        return RuleCompiler(constraints, self.followers, self._combinations)
 
     def compiled(self, constraints: Constraints) -> CompiledRules:
         return self._rules.get(
@@ -124,6 +154,12 @@ class Engine:
         return find_links(fitted.schema, fitted.graph.values) if self.options.learn_rules else []
 
     @cached_property
+    def _companions(self) -> list[Companions]:
+        schema, graph = self.fitted.schema, self.fitted.graph
+        usable = ~schema.is_computed & self.options.learn_rules
+        return find_companions(schema, graph.sample, graph.sample_stays, usable)
+
+    @cached_property
     def _context(self) -> Context:
         options, graph = self.options, self.fitted.graph
         embedding, some = graph.support.embedding, slice(ORDER_SAMPLE)
@@ -137,6 +173,7 @@ class Engine:
             goal=self.goal,
             guidance=no_guidance(self.fitted.schema),
             scorer=self.scorer,
+            followers=self.followers,
             surrogate=self._surrogate(self.goal),
             change_price=options.change_price,
             n_neighbors=options.n_neighbors,

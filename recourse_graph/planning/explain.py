@@ -116,7 +116,7 @@ def explain(
             context.schema,
             rules[i],
             blocking[i],
-            latest[i],
+            context.followers.of_plan(latest[i]),
             broken(i),
             i in usual or not context.guidance.ranges,
         )

@@ -1,19 +1,21 @@
 """From the user's table and model to all that planning needs."""
 
-import warnings
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from recourse_graph.derived.columns import Derived
+from recourse_graph.derived.followers import Followers
 from recourse_graph.graph.build import GRAPH_PHASES, DensityGraph, GraphSettings, build_graph
 from recourse_graph.graph.stays import History, build_history, read_stays
-from recourse_graph.messages import show
+from recourse_graph.icu.history import history_columns
 from recourse_graph.model.libraries import Model, read_model
-from recourse_graph.model.scoring import KNOWN_ROWS, Scorer, model_columns, require_model_width
-from recourse_graph.model.target import read_goal
+from recourse_graph.model.scoring import KNOWN_ROWS, Scorer
+from recourse_graph.model.target import Goal, read_goal
 from recourse_graph.model.trial import require_labels, require_steady_scores
+from recourse_graph.planning.features import Features, read_features, warn_of_typos, with_derived
 from recourse_graph.planning.options import Options
 from recourse_graph.progress import progress_bar
 from recourse_graph.rules.compiling import RuleCompiler
@@ -25,10 +27,9 @@ from recourse_graph.rules.learning import (
     combinations,
     learn_rules,
 )
-from recourse_graph.table.encoding import encode
+from recourse_graph.rules.naming import for_table
 from recourse_graph.table.grid import Grid, grid_values
-from recourse_graph.table.inference import infer_schema
-from recourse_graph.table.schema import Schema
+from recourse_graph.table.schema import NO_FLAG, Schema
 from recourse_graph.table.sources import Source, open_table
 
 MOST_ROWS = 20_000_000
@@ -47,6 +48,7 @@ class Fitted(NamedTuple):
     time_unit: str | None
     learned: tuple[LearnedRule, ...]
     wild_cells: dict[Hashable, int]  # how many each column held
+    derived: tuple[Derived, ...]
 
 
 def fit_table(
@@ -64,13 +66,13 @@ def fit_table(
         given[role] = source.cells[name]
     model = read_model(original, [name for name in source.cells if name not in named.values()])
     goal = read_goal(model, options.target, options.threshold)
-    schema, values = _read_features(model, source, named.values(), options)
-    wild_cells, measured = _blank_wild_cells(schema, values)
-    scorer = Scorer(model, goal.target, schema, not source.named, values[:KNOWN_ROWS])
-    require_steady_scores(scorer, values)
+    features = read_features(model, source, named.values(), options)
+    warn_of_typos(features, stacklevel=4)
+    scorer = _scorer(model, goal, features, source)
+    require_steady_scores(scorer, features.values)
     if y is not None:
-        require_labels(scorer, values, given["y"], may_be_stays=groups is None)
-    stays = read_stays(given["groups"], given["times"], len(values))
+        require_labels(scorer, features.values, given["y"], may_be_stays=groups is None)
+    stays = read_stays(given["groups"], given["times"], len(features.values))
     learning = stays is not None and options.learn_rules and can_learn(stays)
     if options.constraints is None and not learning:
         raise ValueError(
@@ -78,13 +80,17 @@ def fit_table(
             "Constraints(mutable=[...]); or fit with groups= to learn rules from at least "
             f"{ENOUGH_STAYS} stays of several rows; or free every column with Constraints()."
         )
-    rules = options.constraints or Constraints()
-    RuleCompiler(rules, schema, lambda a, b: combinations(values, a, b)[0])  # refuses bad ones
-    grid = Grid.of(list(map(grid_values, schema.columns, measured.T)))
+    features, derived = with_derived(features, source, stays, options)
+    schema, values, measured, typos = features
+    rules = own_rules(options.constraints, schema, options)
+    followers = Followers(derived, schema)
+    RuleCompiler(rules, followers, lambda a, b: combinations(values, a, b)[0])  # refuses bad ones
+    grid = _sure_values(list(map(grid_values, schema.columns, measured.T)), schema, derived)
     with progress_bar(2 + GRAPH_PHASES, "Fitting", "stage") as bar:
-        scores = scorer.require(values)
+        scores = _scorer(model, goal, features, source).require(values)
         bar.update()
         learned = learn_rules(schema, measured, stays) if stays and learning else []
+        learned = _with_histories(learned, schema) if options.learn_rules else learned
         history = build_history(measured, stays, schema.spread, options.random_state)
         bar.update()
         settings = GraphSettings(*(getattr(options, name) for name in GraphSettings._fields))
@@ -92,32 +98,55 @@ def fit_table(
             schema, values, scores, goal.shortfall(scores), stays, settings, bar.update
         )
     ids, unit = (stays.ids, stays.time_unit) if stays else (None, None)
+    wild_cells = {name: len(cells) for name, cells in typos.items()}
     return Fitted(
-        schema, not source.named, grid, graph, history, ids, unit, tuple(learned), wild_cells
+        schema,
+        not source.named,
+        grid,
+        graph,
+        history,
+        ids,
+        unit,
+        tuple(learned),
+        wild_cells,
+        tuple(derived),
     )
 
 
-def _blank_wild_cells(schema: Schema, values: np.ndarray) -> tuple[dict[Hashable, int], np.ndarray]:
-    """Warn of cells outside the schema's ranges; return their counts, and X without them.
+def own_rules(given: Constraints | None, schema: Schema, options: Options) -> Constraints:
+    """A user's rules, in the names of the schema's columns."""
+    given = given or Constraints()
+    if other := [name for name in given.derived if name not in options.derived]:
+        raise ValueError(f"derived[{other[0]!r}]: formulas are set in fit; give it to the planner.")
+    return for_table(given, schema.names, found_dummies(schema, options))
 
-    In `values` itself, which the model must be able to score, each becomes its column's median.
-    """
-    measured, counts, notes = values, {}, []
-    for j, column in enumerate(schema.columns):
-        if (wild := (values[:, j] < column.low) | (values[:, j] > column.high)).any():
-            counts[column.name] = int(wild.sum())
-            examples = ", ".join(map(show, np.unique(values[wild, j])[:3].tolist()))
-            notes.append(
-                f"{column.name!r} ({examples}; otherwise {show(column.low)} to {show(column.high)})"
-            )
-            measured = values.copy() if measured is values else measured
-            measured[wild, j] = np.nan
-            values[wild, j] = np.nanquantile(measured[:, j], 0.5, method="nearest")
-    if notes:
-        warnings.warn(
-            f"Training values that look like typos are ignored: {', '.join(notes)}.", stacklevel=5
-        )
-    return counts, measured
+
+def found_dummies(schema: Schema, options: Options) -> dict[Hashable, list[Hashable]]:
+    groups = [c for c in schema.columns if c.one_hot and c.name not in options.one_hot]
+    return {c.name: [level for level in c.levels or () if level != NO_FLAG] for c in groups}
+
+
+def _scorer(model: Model, goal: Goal, features: Features, source: Source) -> Scorer:
+    return Scorer(
+        model, goal.target, features.schema, not source.named, features.values[:KNOWN_ROWS]
+    )
+
+
+def _sure_values(columns: list[np.ndarray], schema: Schema, derived: Sequence[Derived]) -> Grid:
+    """The grid without the values for which no row shows what a grade of them would be."""
+    for name, low, high in (span for own in derived for span in own.unsure):
+        values = columns[j := schema.position(name, "derived")]
+        if np.isfinite([low, high]).all():
+            columns[j] = values[(values <= low) | (values >= high)]
+    return Grid.of(columns)
+
+
+def _with_histories(learned: list[LearnedRule], schema: Schema) -> list[LearnedRule]:
+    spoken_for = {rule.column for rule in learned if rule.kind in ("immutable", "clock")}
+    spoken_for.update(compress(schema.names, schema.is_computed))
+    named = [name for name in history_columns(schema.names) if name not in spoken_for]
+    kept = [rule for rule in learned if rule.column not in named]
+    return kept + [LearnedRule(name, "history", 0, 0) for name in named]
 
 
 def _open_training(table: Any) -> Source:
@@ -131,35 +160,3 @@ def _open_training(table: Any) -> Source:
             f"and {MOST_COLUMNS:,}."
         )
     return source
-
-
-def _read_features(
-    model: Model, source: Source, set_aside: Collection[Hashable], options: Options
-) -> tuple[Schema, np.ndarray]:
-    inputs = model_columns(model, list(source.cells))
-    if inputs is None:
-        inputs = [name for name in source.cells if name not in set_aside]
-        require_model_width(model, inputs)
-    used = {*inputs, *(name for name in _mentioned(options) if name not in set_aside)}
-    codes = _model_codes([inputs[j] for j in model.inputs.codes], source, options)
-    declared = [*options.categorical, *codes], options.ordered, options.one_hot
-    schema = infer_schema(source, [name for name in source.cells if name in used], *declared)
-    values, labels, problems = encode(schema, source)
-    if problems:
-        raise ValueError(f"X, row {labels[min(problems)]}: {problems[min(problems)]}")
-    return schema, values
-
-
-def _model_codes(names: list[Hashable], source: Source, options: Options) -> list[Hashable]:
-    """Of the model's categories, those to plan as such: a flag or a ruled amount stays a number."""
-    rules = (options.constraints or Constraints()).rules()
-    on_values = [rule for rule in rules if rule.kind not in ("mutable", "immutable", "costs")]
-    amounts = {name for rule in on_values for name in rule.columns}
-    return [n for n in names if n not in amounts and pd.Series(source.cells[n]).nunique() > 2]
-
-
-def _mentioned(options: Options) -> list[Hashable]:
-    """The columns that the user named. They are kept even if the model does not read them."""
-    rules = (options.constraints or Constraints()).rules()
-    lists = [options.categorical, options.ordered, *options.one_hot.values()]
-    return [name for names in [*lists, *(rule.columns for rule in rules)] for name in names]

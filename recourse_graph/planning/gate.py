@@ -19,9 +19,10 @@ from recourse_graph.rules.checks import RuleArrays, find_breaches
 from recourse_graph.search.alternatives import levers
 from recourse_graph.search.context import Context
 from recourse_graph.search.leeway import find_leeway
-from recourse_graph.search.limits import Searches, cost, search_at, within_limits
+from recourse_graph.search.limits import Searches, cost, search_at, torn, within_limits
 from recourse_graph.search.order import goes_with_time
 from recourse_graph.search.stages import Draft, Findings
+from recourse_graph.tuning import LOOSE_STRAIN
 
 
 class Outcome(NamedTuple):
@@ -31,6 +32,15 @@ class Outcome(NamedTuple):
     overruled: bool = False  # the model scored the best draft, and it did not pass
 
 
+class Judged(NamedTuple):
+    """For each state of a draft."""
+
+    followed: np.ndarray
+    scores: np.ndarray
+    may_end: np.ndarray  # whether the limits let a plan end there
+    torn: np.ndarray
+
+
 def gate(
     context: Context, searches: Searches, findings: Sequence[Findings], refined: bool
 ) -> list[Outcome]:
@@ -38,18 +48,24 @@ def gate(
     parts = [[draft.states for draft in own.drafts] or [own.closest[None]] for own in findings]
     states = np.concatenate([own for part in parts for own in part])
     firsts = [0, *accumulate(sum(map(len, part)) for part in parts)]
-    may_end = within_limits(searches, np.repeat(np.arange(len(parts)), np.diff(firsts)), states)
+    owners = np.repeat(np.arange(len(parts)), np.diff(firsts))
+    may_end, apart = within_limits(searches, owners, states), torn(searches, owners, states)
+    if refined and apart.any():
+        may_end &= ~torn(searches._replace(strains=searches.strains * LOOSE_STRAIN), owners, states)
     for i, own in enumerate(findings):
         if not own.drafts and not may_end[firsts[i]]:
             states[firsts[i]] = searches.starts[i]
-    scores = context.scorer(states)
+    followed = context.followers(searches.starts, owners, states)
+    scores = context.scorer(followed)
+    scores[(np.isnan(followed) != np.isnan(states)).any(axis=1)] = np.nan  # a formula is undefined
     shortfall = np.nan_to_num(context.goal.shortfall(scores), nan=np.inf)
 
     def decide(i: int) -> Outcome:
         first, plans = firsts[i], []
         for draft in findings[i].drafts:
             own, first = slice(first, first + len(draft.states)), first + len(draft.states)
-            plans.append(_passed(context, searches, i, draft, scores[own], may_end[own], refined))
+            judged = Judged(followed[own], scores[own], may_end[own], apart[own])
+            plans.append(_passed(context, searches, i, draft, judged, refined))
         best = float(scores[firsts[i] + shortfall[firsts[i] : firsts[i + 1]].argmin()])
         overruled = bool(plans) and plans[0] is None and np.isfinite(scores[firsts[i]])
         return Outcome(
@@ -74,18 +90,18 @@ def add_ranges(context: Context, searches: Searches, outcomes: Sequence[Outcome]
 
 
 def _passed(
-    context: Context, searches: Searches, i: int, draft: Draft, scores: np.ndarray,
-    may_end: np.ndarray, refined: bool,
-) -> Plan | None:  # fmt: skip
+    context: Context, searches: Searches, i: int, draft: Draft, judged: Judged, refined: bool
+) -> Plan | None:
     """The draft as a plan, if it passes on the model's scores, the rules, disclosure and density.
 
     A raw route was asked for as other patients' rows, wherever they lie, and is marked as such. A
     search with a concession is for a partial plan, which must come nearer the goal but fall short.
     """
+    followed, scores, may_end, apart = judged
     search, states, met = search_at(searches, i), draft.states, context.goal.met(scores)
     support, stay = context.graph.support, search.stay
     if refined and any(met[1:-1]):
-        length = _enough_states(search.rules, states, met & may_end)
+        length = _enough_states(search.rules, states, met & may_end & ~apart)
         states, scores, met = states[:length], scores[:length], met[:length]
     partial = bool(searches.concessions[i])
     if met[-1] == partial or (partial and np.diff(context.goal.shortfall(scores[[0, -1]])) >= 0):
@@ -98,13 +114,22 @@ def _passed(
     relaxed = ["method"] * ("method" in draft.gives_up)
     if refined and context.timed and not goes_with_time(search, context.order_data, states, states):
         relaxed.append("time")
-    if not plan_is_supported(support, search.floors, stay, states):
+    if apart[len(states) - 1] or not plan_is_supported(support, search.floors, stay, states):
         lowest = lowest_floors(support, search.floors)
         if refined and not plan_is_supported(support, lowest, stay, states):
             return None
         relaxed.append("density")
     route = tuple(context.graph.rows[draft.route].tolist())
-    return make_plan(context, states, scores.copy(), stay, refined, tuple(relaxed), route, partial)
+    return make_plan(
+        context,
+        followed[: len(states)].copy(),
+        scores.copy(),
+        stay,
+        refined,
+        tuple(relaxed),
+        route,
+        partial,
+    )
 
 
 def _enough_states(rules: RuleArrays, states: np.ndarray, may_end: np.ndarray) -> int:
@@ -125,11 +150,14 @@ def _best_first(searches: Searches, i: int, plans: list[Plan]) -> list[Plan]:
 
 
 def make_plan(
-    context: Context, states: np.ndarray, scores: np.ndarray, stay: int, refined: bool = True,
+    context: Context, followed: np.ndarray, scores: np.ndarray, stay: int, refined: bool = True,
     relaxed: tuple[str, ...] = (), route: tuple[int, ...] = (), partial: bool = False,
 ) -> Plan:  # fmt: skip
     schema, history, tallies = context.schema, context.order_data.history, None
+    states = np.where(schema.is_computed, followed[0], followed)
     if len(history.stays):
         tallies = tally_actions(history, states / schema.spread, schema.is_category, stay)
     distance = float(schema.gaps(states[0], states[-1]).sum())
-    return Plan(schema, states, scores, distance, tallies, refined, relaxed, route, partial)
+    return Plan(
+        schema, states, followed, scores, distance, tallies, refined, relaxed, route, partial
+    )

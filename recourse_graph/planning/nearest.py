@@ -9,7 +9,8 @@ from recourse_graph.results.plan import Plan
 from recourse_graph.search.context import Context
 from recourse_graph.search.endpoint import cheapest_endpoints
 from recourse_graph.search.first_pass import Proposal
-from recourse_graph.search.limits import Searches, project, subset
+from recourse_graph.search.limits import Searches, subset
+from recourse_graph.search.projection import project
 from recourse_graph.search.stages import Rung, climb, direct, reseed
 from recourse_graph.tuning import NEGLIGIBLE_GAIN, PARTIAL_AIMS
 
@@ -30,7 +31,7 @@ def nearest_plans(
     ]
     own = context.surrogate.margins(searches.starts)
     ends = _pared(context, searches, cheapest_endpoints(context, searches, seeds).closest, own)
-    gains = np.minimum(context.surrogate.margins(ends), 0) - own
+    gains = np.minimum(context.margins(searches, everyone, ends), 0) - own
     plans: list[Plan | None] = [None] * len(everyone)
     for aim in PARTIAL_AIMS:
         concessions = -own - aim * gains
@@ -50,5 +51,5 @@ def _pared(context: Context, searches: Searches, ends: np.ndarray, own: np.ndarr
     idle = sweep.own[:, None] - sweep.undone < least[:, None]
     pared = project(searches, everyone, np.where(idle, searches.starts, ends))
     # Changes that stand in for each other all look idle.
-    keeps_gain = context.surrogate.margins(pared) >= sweep.own - least * idle.sum(axis=1)
+    keeps_gain = context.margins(searches, everyone, pared) >= sweep.own - least * idle.sum(axis=1)
     return np.where(keeps_gain[:, None], pared, ends)

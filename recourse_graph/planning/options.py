@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from recourse_graph.messages import listing, real_number, whole_number
-from recourse_graph.rules.constraints import Constraints, read_names
+from recourse_graph.rules.constraints import Constraints, read_formulas, read_names
 
 NEIGHBORS = ("auto", "exact", "nndescent")
 MOST_PLANS = 50
@@ -30,6 +30,7 @@ class Options:
     random_state: int
     change_price: float
     density_floor: float
+    derived: Any = None  # a dict, with those of `constraints` too, once checked
 
     def __post_init__(self) -> None:
         if self.target is None:
@@ -38,7 +39,7 @@ class Options:
             raise ValueError(
                 f"neighbors: expected one of {listing(NEIGHBORS)}, got {self.neighbors!r}."
             )
-        checked = {
+        checked: dict[str, Any] = {
             "constraints": read_constraints(self.constraints),
             "categorical": read_names(self.categorical),
             "ordered": _read_lists(self.ordered, "ordered"),
@@ -49,6 +50,8 @@ class Options:
             "change_price": real_number(self.change_price, "change_price"),
             "density_floor": real_number(self.density_floor, "density_floor", below=1),
         }
+        in_rules = self.constraints.derived if self.constraints else {}
+        checked["derived"] = {**in_rules, **read_formulas(self.derived, functions=True)}
         if self.max_nodes is not None:
             checked["max_nodes"] = whole_number(self.max_nodes, "max_nodes", 100)
         for name, value in checked.items():

@@ -44,6 +44,10 @@ def read_patients(engine: Engine, table: Any, stays: Any, what: str = "patients"
             raise ValueError(f"stays: patients has no column {stays!r}.")
         stays = cells[stays]
     problems = implausible_values(engine.fitted.schema, values) | problems
+    readable = [row for row in range(len(values)) if row not in problems]
+    problems |= {
+        readable[i]: text for i, text in engine.followers.contradictions(values[readable]).items()
+    }
     return Patients(values, list(labels), _stay_codes(engine, stays, len(values)), problems)
 
 

@@ -18,7 +18,7 @@ from recourse_graph.planning.solve import Request, solve
 from recourse_graph.results.cohort import Recourse
 from recourse_graph.results.plan import Plan
 from recourse_graph.results.review import Metrics, Review
-from recourse_graph.rules.checks import joint_breaches
+from recourse_graph.rules.checks import end_breaches
 from recourse_graph.rules.compiling import CompiledRules
 from recourse_graph.rules.constraints import Rule
 from recourse_graph.search.context import Context
@@ -31,14 +31,15 @@ def review(
     context: Context, plans: Sequence[np.ndarray], stays: np.ndarray, rules: Sequence[CompiledRules]
 ) -> list[Review]:
     """Check each sequence of encoded states against its own rules, in one call of the model."""
+    plans, stated = list(map(context.followers.of_plan, plans)), plans
     scores = np.split(
         context.scorer.require(np.concatenate(plans)), np.cumsum(list(map(len, plans)))
     )
     searches = context.searches(np.array([states[0] for states in plans]), stays, rules)
     support, quantiles = context.graph.support, context.graph.quantiles
     shares, reviews = np.linspace(0, 1, len(quantiles)), []
-    for states, own, floors, stay, compiled in zip(
-        plans, scores, searches.floors, stays, rules, strict=False
+    for states, given, own, floors, stay, compiled in zip(
+        plans, stated, scores, searches.floors, stays, rules, strict=False
     ):
         steps = list(pairwise(states))
         lowest = np.array(
@@ -49,7 +50,7 @@ def review(
             Review(
                 plan=make_plan(context, states, own, stay),
                 meets_target=bool(context.goal.met(own[-1])),
-                broken=_broken(context, compiled, states),
+                broken=_broken(context, compiled, given),
                 support=np.interp(lowest, quantiles, shares) * in_pairs,
                 supported=in_pairs & (lowest >= floors[0]),
             )
@@ -62,6 +63,8 @@ def _broken(context: Context, rules: CompiledRules, states: np.ndarray) -> list[
     for step, j in np.argwhere(np.diff(np.isnan(states), axis=0)).tolist():
         name = context.schema.names[j]
         found.append((step + 1, f"A plan cannot fill in or blank a value, as here of {name}."))
+    for step, derived in context.followers.overruled(states):
+        found.append((step, str(derived)))
     return sorted(set(found))
 
 
@@ -122,7 +125,10 @@ def order_endpoint(
     context: Context, rules: CompiledRules, ends: np.ndarray, stays: np.ndarray
 ) -> dict[str, Any]:
     """The fields of a `Recourse` for a way from the first of `ends` to exactly the second."""
-    (start, end), scores = ends, context.scorer.require(ends)
+    if overruled := context.followers.overruled(ends):
+        raise ValueError(f"The endpoint sets a computed column. {overruled[0][1]}")
+    ends = np.where(context.schema.is_computed, ends[0], ends)
+    (start, end), scores = ends, context.scorer.require(context.followers.of_plan(ends))
     fields = {"status": "not_found", "score": float(scores[0]), "best_score": float(scores[1])}
     if not context.goal.met(scores[1]):
         return fields | {"reason": f"The endpoint scores {scores[1]:.6g}; it needs {context.goal}."}
@@ -147,7 +153,7 @@ def _obstacles(rules: CompiledRules, start: np.ndarray, end: np.ndarray) -> list
 
     def curable(rule: Rule) -> bool:
         if rule.kind == "prerequisites":
-            return not joint_breaches(rules.arrays, rules.sources.index(rule), start, end, end)
+            return not end_breaches(rules.arrays, rules.sources.index(rule), start, end)
         return rule.kind == "max_step"
 
     broken = [rule for _, rule in rules.broken(np.array([start, end]))]

@@ -55,7 +55,7 @@ def solve(context: Context, searches: Searches, request: Request) -> list[Outcom
     outcomes = _attempt(context, searches, request)
     if overruled := [i for i, outcome in enumerate(outcomes) if outcome.overruled]:
         scale = margin_scale(context.goal, context.graph.scores, -SAFETY)
-        careful = replace(context, surrogate=BlackBox(context.scorer, scale))
+        careful = replace(context, surrogate=BlackBox(context.scorer, context.followers, scale))
         again = _attempt(careful, subset(searches, overruled), request)
         for i, outcome in zip(overruled, again, strict=True):
             outcomes[i] = outcome if outcome.plans else outcomes[i]

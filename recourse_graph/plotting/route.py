@@ -51,9 +51,9 @@ def plot_route(
         return canvas.say(ax, "A route needs two columns in which the patient has a value.")
     ax = canvas.axes(ax, 5.4, 6.6)
     if len(positions) == 2:
-        points, way = values[:, positions], plan.values[:, positions]
+        points, way = values[:, positions], plan.followed[:, positions]
     else:
-        points, way = _project(schema, positions, values, plan.values)
+        points, way = _project(schema, positions, values, plan.followed)
     known = ~np.isnan(points).any(axis=1)
     points, met = points[known], met[known]
     limits = _limits(points, way)
@@ -65,7 +65,7 @@ def plot_route(
     handles += _draw_way(ax, way, np.ptp(limits, axis=1))
     if len(positions) == 2:
         for axis, j in zip((ax.xaxis, ax.yaxis), positions, strict=True):
-            _label_axis(axis, schema.columns[j], plan.values[:, j])
+            _label_axis(axis, schema.columns[j], plan.followed[:, j])
     else:
         ax.set_xlabel(f"First principal component of {len(positions)} columns")
         ax.set_ylabel("Second principal component")

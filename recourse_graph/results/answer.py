@@ -55,7 +55,7 @@ class Answer(Displayed):
     @property
     def unresolved(self) -> dict[Hashable, Any]:
         """The values outside your own ranges after the best plan; with no plan, as they are now."""
-        state = self.plans[0].values[-1] if self.plans else self.values
+        state = self.plans[0].followed[-1] if self.plans else self.values
         return {} if self.status == "invalid" else unresolved(self.schema, self.settings, state)
 
     @property

@@ -26,7 +26,7 @@ FORMAT = "recourse_graph.cohort"
 FORMAT_VERSION = 2
 EVIDENCE_KEYS = [field.name for field in fields(Evidence)]
 # Named one by one: the other parts of a column, such as `low`, are training patients' values.
-COLUMN_KEYS = "name levels ordered one_hot boolean two_valued decimals spread"
+COLUMN_KEYS = "name levels ordered one_hot boolean two_valued decimals spread computed"
 
 Result = TypeVar("Result", bound=Answer)
 
@@ -103,6 +103,7 @@ def _plans_data(schema: Schema, plans: list[Plan], columns: list[Column]) -> lis
             "range_check": plan.range_check,
             "unresolved": [to_json_value(name) for name in plan.unresolved],
             "actions": [],
+            "consequences": _consequences_data(plan, columns),
         }
         for plan in plans
     ]
@@ -121,6 +122,19 @@ def _plans_data(schema: Schema, plans: list[Plan], columns: list[Column]) -> lis
         action |= {"low": low, "high": high, "evidence": _evidence_data(*tally)}
         data[owner]["actions"].append(action)
     return data
+
+
+def _consequences_data(plan: Plan, columns: list[Column]) -> list[dict[str, Any]]:
+    if not plan.schema.is_computed.any():
+        return []
+    return [
+        {
+            "step": step + 1,
+            "feature": columns[j].name,
+            "end": columns[j].label(plan.followed[step + 1, j]),
+        }
+        for step, j in np.argwhere(moves(plan.followed) & plan.schema.is_computed).tolist()
+    ]
 
 
 def _evidence_data(stays: float, *times: float) -> dict[str, Any] | None:
@@ -229,7 +243,11 @@ def _plan(data: dict[str, Any], patient: np.ndarray, schema: Schema) -> Plan:
     relaxed = tuple(data.get("relaxed", ["density"] * data["sparse"]))  # format 1 has only `sparse`
     if not set(relaxed) <= set(RELAXED):
         raise ValueError(f"a plan's relaxed is {data['relaxed']!r}")
-    plan = Plan(schema, states, scores, distance, tallies, bool(data["refined"]), relaxed)
+    followed = states.copy()
+    for result in data.get("consequences", ()):  # format 1 has none
+        j = schema.position(from_json_value(result["feature"]), "consequences")
+        followed[result["step"] :, j] = _encoded(schema.columns[j], result["end"])
+    plan = Plan(schema, states, followed, scores, distance, tallies, bool(data["refined"]), relaxed)
     if (check := data.get("range_check")) is None:
         return plan
     if check not in RANGE_CHECKS:

@@ -80,7 +80,8 @@ class Plan(Displayed):
     distance : from first state to last, L1 in standard deviations; a changed category counts 1.
     refined : False for a first-pass route, whose states are other patients' values.
     relaxed : what was given up to find it, usually nothing: "method" (the chosen method's own
-        endpoints), "time" (the direction in which patients move) or "density" (the usual floor).
+        endpoints), "time" (the direction in which patients move) or "density" (the usual floor,
+        or a companion).
     route : positions of the training rows that the first pass walked; never exported.
     partial : True for `Recourse.nearest`, which falls short of the goal.
     range_check : how the actions' ranges were checked: "proved" if every mix of their values was
@@ -88,7 +89,8 @@ class Plan(Displayed):
     """
 
     schema: Schema = field(repr=False)
-    values: np.ndarray = field(repr=False)  # the states, encoded
+    values: np.ndarray = field(repr=False)  # the states, encoded, with the actions' changes alone
+    followed: np.ndarray = field(repr=False)  # the same, with the computed columns up to date
     scores: np.ndarray
     distance: float
     # One row for each action: stays, then the three quartiles of time (NaN if unknown).
@@ -108,7 +110,7 @@ class Plan(Displayed):
     @cached_property
     def states(self) -> Any:
         """A frame in the user's own columns, units and dtypes; row 0 is the patient."""
-        return decode(self.schema, self.values)
+        return decode(self.schema, self.followed)
 
     @cached_property
     def actions(self) -> list[Action]:
@@ -135,7 +137,7 @@ class Plan(Displayed):
     @property
     def unresolved(self) -> dict[Hashable, Any]:
         """The values that end outside your `bounds`, `toward` or `must_end`, by column."""
-        return unresolved(self.schema, self.settings, self.values[-1])
+        return unresolved(self.schema, self.settings, self.followed[-1])
 
     @property
     def sparse(self) -> bool:
@@ -150,6 +152,16 @@ class Plan(Displayed):
     def changed(self) -> list[Hashable]:
         """The columns that end at another value than they began."""
         return [self.schema.names[j] for j in np.flatnonzero(moves(self.values[[0, -1]]))]
+
+    @property
+    def consequences(self) -> dict[Hashable, tuple[Any, Any]]:
+        """The computed columns that the actions move, each with its first and last value."""
+        start, end = self.followed[0], self.followed[-1]
+        columns = self.schema.columns
+        return {
+            columns[j].name: (columns[j].label(start[j]), columns[j].label(end[j]))
+            for j in np.flatnonzero(differs(end, start) & self.schema.is_computed)
+        }
 
     @property
     def weakest_step(self) -> int | None:
@@ -257,8 +269,16 @@ def _duration(evidence: Evidence) -> str:
     return f"{show_rough(median, 2)} ({show_rough(low, 2)} to {show_rough(high, 2)})"
 
 
+def _few_digits(value: Any) -> str:
+    return show(float(f"{value:.4g}") if isinstance(value, float) else value)
+
+
 def _plan_notes(plan: Plan) -> list[str]:
-    notes = unresolved_notes(plan.schema, plan.settings, plan.values[-1])
+    results = [
+        f"{name} {_few_digits(a)} to {_few_digits(b)}" for name, (a, b) in plan.consequences.items()
+    ]
+    notes = [f"As a result: {'; '.join(results)}."] if results else []
+    notes += unresolved_notes(plan.schema, plan.settings, plan.followed[-1])
     if (step := plan.weakest_step) is not None:
         fewest = min(action.evidence.stays for action in plan.actions if action.evidence)
         support = counted(fewest, "stay") if fewest else "no stay"

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recourse_graph.derived.followers import Followers
+from recourse_graph.derived.program import NO_PROGRAM
 from recourse_graph.messages import listing, show
 from recourse_graph.rules import checks
 from recourse_graph.rules.checks import RuleArrays, find_breaches
 from recourse_graph.rules.conditions import Condition, phrase
 from recourse_graph.rules.constraints import Constraints, Rule
 from recourse_graph.table.grid import Grid
-from recourse_graph.table.schema import Column, Schema
+from recourse_graph.table.schema import Column
 
 ONE_COLUMN = {"immutable": checks.FROZEN, "increase_only": checks.UP, "decrease_only": checks.DOWN}
 RANGE_KINDS = {"bounds": checks.BOUND, "toward": checks.TOWARD, "must_end": checks.MUST_END}
@@ -26,6 +28,7 @@ class ColumnLimits(NamedTuple):
     new_values: np.ndarray  # the lowest and highest in the rules' grid
     changes: np.ndarray  # from 0 for a column that may only rise, to 0 for one that may only fall
     toward: np.ndarray  # NaN without such a rule
+    carried: np.ndarray  # the same, if a companion may carry the column inside it
     needs: np.ndarray  # the highest low end and lowest high end that a rule asks to be met
     learned_toward: np.ndarray
     learned_ends: np.ndarray
@@ -35,8 +38,8 @@ class ColumnLimits(NamedTuple):
 
 ANYWHERE, UNSET = np.array([-np.inf, np.inf]), np.full(2, np.nan)
 NO_LIMITS = ColumnLimits(
-    new_values=ANYWHERE, changes=ANYWHERE, toward=UNSET, needs=ANYWHERE, learned_toward=ANYWHERE,
-    learned_ends=ANYWHERE, learned_hole=UNSET, learned_least=np.zeros(2),
+    new_values=ANYWHERE, changes=ANYWHERE, toward=UNSET, carried=UNSET, needs=ANYWHERE,
+    learned_toward=ANYWHERE, learned_ends=ANYWHERE, learned_hole=UNSET, learned_least=np.zeros(2),
 )  # fmt: skip
 
 
@@ -95,37 +98,51 @@ def misses(spans: Any, value: float) -> bool:
     return all(value < low or value > high for low, high in spans)
 
 
+def _tie_row(columns: list[int], tie: Sequence[float]) -> list[float]:
+    """As a row of `RuleArrays.ties`. Spare places repeat a column, with no weight."""
+    members, weights = zip(
+        *(pair for pair in zip(columns, tie, strict=False) if pair[1]), strict=True
+    )
+    spare = checks.TIE_SIZE - len(members)
+    return [*members, *members[:1] * spare, *weights, *[0] * spare, tie[-1]]
+
+
 class RuleCompiler:
     """Making one raises ValueError for a rule that does not suit the table."""
 
     def __init__(
-        self, constraints: Constraints, schema: Schema, combinations: Combinations
+        self, constraints: Constraints, followers: Followers, combinations: Combinations
     ) -> None:
-        self.constraints, self.schema, self.combinations = constraints, schema, combinations
-        self.rows: list[tuple[int, int, int, int, int]] = []
+        schema = self.schema = followers.schema
+        self.constraints, self.followers, self.combinations = constraints, followers, combinations
+        self.rows: list[tuple[int, int, int, int, int, bool]] = []
         self.sources: list[Rule] = []
         self.learned: list[Rule] = []
         self.terms: list[tuple[int, int, int]] = []
         self.spans: list[tuple[float, float]] = []
-        self.named: list[list[int]] = []
+        self.named: list[
+            list[int]
+        ] = []  # for each row, the measured columns that a joint rule binds
+        self.ties: list[list[float]] = []
         self.max_step = np.full(len(schema.columns), np.inf)
         self.min_change = np.zeros(len(schema.columns))
         self.weights = np.ones(len(schema.columns))
         self.must_end: list[tuple[int, np.ndarray]] = []
         self.stacked = np.repeat(np.array(NO_LIMITS, float)[..., None], len(schema.columns), axis=2)
         self.limits = ColumnLimits(*self.stacked)
-        self.listed = schema.is_discrete.copy()
+        self.listed = schema.is_discrete | [column.graded for column in schema.columns]
         for name in constraints.free:
             schema.position(name, "free")
-        for rule in constraints.rules():  # the joint ones come after all others that have a row
+        for rule in constraints.rules():
             self._add(rule)
 
     def compile(self, table_grid: Grid) -> CompiledRules:
-        schema, rows = self.schema, np.array(self.rows, dtype=np.int64).reshape(-1, 5)
+        schema, order = self.schema, np.argsort(list(map(bool, self.named)), kind="stable")
+        rows = np.array(self.rows, dtype=np.int64).reshape(-1, 6)[order]
         columns = table_grid.columns()
         for j in {term[0] for term in self.terms}:
             columns[j] = self._with_edges(j, columns[j])
-        for kind, j, _, term, _ in self.rows:
+        for kind, j, _, term, _, _ in self.rows:
             if kind == checks.FROZEN:
                 columns[j] = columns[j][:0]
             elif kind in (checks.BOUND, checks.MUST_END):
@@ -133,9 +150,15 @@ class RuleCompiler:
                 columns[j] = columns[j][((columns[j] >= low) & (columns[j] <= high)).any(axis=0)]
             elif kind in (checks.UP, checks.DOWN):
                 self.limits.changes[int(kind == checks.DOWN), j] = 0
-        named = np.zeros((len(self.named), len(columns)), bool)
-        for marks, places in zip(named, self.named, strict=True):
+        for j in self.followers.drivers_of:
+            columns[j] = columns[j][:0]
+        joint = list(filter(None, self.named))
+        named = np.zeros((len(joint), len(columns)), bool)
+        for marks, places in zip(named, joint, strict=True):
             marks[places] = True
+        ties = np.array(self.ties, np.float64).reshape(-1, 2 * checks.TIE_SIZE + 1)
+        tied = ties[:, : checks.TIE_SIZE].astype(np.intp)
+        self.limits.carried[:, tied] = self.limits.toward[:, tied]
         arrays = RuleArrays(
             rows,
             np.array([len(rows) - len(named), len(rows)]),
@@ -149,6 +172,8 @@ class RuleCompiler:
             10.0**schema.decimals,
             self.max_step,
             self.min_change,
+            self.followers.program if rows[:, checks.FOLLOWED].any() else NO_PROGRAM,
+            ties,
         )
         self.limits.new_values.T[:] = [
             (v[0], v[-1]) if len(v) else (np.inf, -np.inf) for v in columns
@@ -156,7 +181,7 @@ class RuleCompiler:
         return CompiledRules(
             self.constraints,
             arrays,
-            self.sources,
+            [self.sources[row] for row in order],
             self.learned,
             self.weights,
             self.stacked,
@@ -166,7 +191,7 @@ class RuleCompiler:
     def _with_edges(self, j: int, values: np.ndarray) -> np.ndarray:
         """A column's values, and those at and beside each edge of a condition on it."""
         column = self.schema.columns[j]
-        if not len(values) or column.two_valued:
+        if not len(values) or column.two_valued or column.graded:
             return values
         scale = 10.0**column.decimals
         edges = [span for place, a, b in self.terms if place == j for span in self.spans[a:b]]
@@ -177,7 +202,7 @@ class RuleCompiler:
         places = [self.schema.position(name, rule.kind) for name in rule.columns]
         if rule.kind == "mutable":
             for j, name in enumerate(self.schema.names):
-                if j not in places:
+                if j not in places and not self.schema.is_computed[j]:
                     sentence = f"{name} cannot change, as it is not listed as mutable."
                     self._row(Rule("mutable", (name,), None, sentence), checks.FROZEN, j)
             return
@@ -188,7 +213,16 @@ class RuleCompiler:
                 f"{where}: its levels have no order. Give it an ordered category dtype, or list "
                 "its levels in the planner's ordered=."
             )
-        if rule.kind in ONE_COLUMN:
+        if by_function := self.followers.by_function.intersection(places):
+            raise ValueError(
+                f"{where}: no rule can name {self.schema.names[min(by_function)]!r}, which a "
+                "function computes. Give its formula as text, or limit the columns that it follows."
+            )
+        if column.computed and rule.kind in ("costs", "min_change"):
+            return  # they describe actions
+        if rule.kind == "companions":
+            self.ties += [_tie_row(places, tie) for tie in rule.detail.ties]
+        elif rule.kind in ONE_COLUMN:
             self._row(rule, ONE_COLUMN[rule.kind], j)
         elif rule.kind == "costs":
             self.weights[j] = rule.detail
@@ -214,7 +248,6 @@ class RuleCompiler:
             limits.learned_ends[:, j] = learned.ends or ANYWHERE
             limits.learned_hole[:, j] = learned.hole or np.nan
         else:
-            self.named.append(places)
             self._add_joint(rule, places)
 
     def _add_range(self, rule: Rule, j: int, where: str) -> None:
@@ -280,5 +313,9 @@ class RuleCompiler:
     def _row(
         self, rule: Rule, kind: int, column: int, other: int = -1, terms: tuple[int, int] = (0, 0)
     ) -> None:
-        self.rows.append((kind, column, other, *terms))
+        places = [self.schema.position(name, rule.kind) for name in rule.columns]
+        bound = [driver for j in places for driver in self.followers.drivers_of.get(j, [j])]
+        followed = any(self.followers.drivers_of.get(j) for j in places)
+        self.rows.append((kind, column, other, *terms, followed))
+        self.named.append(bound or places if followed or kind >= checks.PREREQUISITE else [])
         self.sources.append(rule)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 import tomllib
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from itertools import permutations, product
 from numbers import Real
@@ -14,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from recourse_graph.messages import listing, plain, show, suggestion
+from recourse_graph.rules.companions import Companions
 from recourse_graph.rules.conditions import (
     as_written,
     clause,
@@ -91,8 +94,11 @@ class Constraints:
         value is exempt.
     min_change : the smallest change of a number, from a plan's start to its end.
     free : columns that no learned rule binds.
-    learned_ranges : filled in by a planner. They guide its search and refuse no plan of your own,
-        so, like `free`, they play no part in `==`.
+    derived : text formulas of computed columns, as a rules file holds them for the planner.
+    learned_ranges, companions : filled in by a planner. They guide its search and refuse no plan
+        of your own, so, like `free`, they play no part in `==`.
+
+    In a list of columns, `*` stands for any letters: `immutable=["*_max24"]`.
 
     `left | right` holds the rules of both. Where they differ on a column, `right` wins.
 
@@ -117,6 +123,8 @@ class Constraints:
     min_change: Mapping[Any, float] = field(default_factory=dict)
     free: Collection[Any] = field(default=(), compare=False)
     learned_ranges: Mapping[Any, LearnedRange] = field(default_factory=dict, compare=False)
+    derived: Mapping[Any, str | None] = field(default_factory=dict)
+    companions: Sequence[Companions] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         checked = {
@@ -132,6 +140,8 @@ class Constraints:
             "forbidden": tuple(read_conditions(f, "forbidden") for f in _several(self.forbidden)),
             "relations": tuple(map(_read_relation, _several(self.relations))),
             "linked": tuple(map(_read_link, _several(self.linked))),
+            "derived": read_formulas(self.derived, functions=False),
+            "companions": _read_companions(self.companions),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -164,6 +174,8 @@ class Constraints:
             "forbidden": [spelt(conditions) for conditions in self.forbidden],
             "relations": [list(relation) for relation in self.relations],
             "linked": [list(pair) for pair in self.linked],
+            "derived": {name: formula or "" for name, formula in self.derived.items()},
+            "companions": [own.to_dict() for own in self.companions],
             "prerequisites": [
                 {"column": p.column, "needs": spelt(p.needs)}
                 | ({} if p.to is None else {"to": condition_data(p.to)})
@@ -226,10 +238,11 @@ class Constraints:
             found.append(Rule("costs", (name,), cost, sentence))
         for name, learned in self.learned_ranges.items():
             found.append(Rule("learned_ranges", (name,), learned, str(learned)))
+        found += [Rule("companions", own.columns, own, str(own)) for own in self.companions]
         return found
 
     def lifted(self, columns: Collection[Hashable]) -> Constraints:
-        """These rules without those, stated or learned, that restrain the columns. Links stay."""
+        """These rules without those, stated or learned, that restrain the columns. Ties stay."""
         columns = read_names(columns)
         kinds = "immutable", *DIRECTIONS, *RANGES, "max_step", "min_change", "learned_ranges"
         changes: dict[str, Any] = {kind: _without(getattr(self, kind), columns) for kind in kinds}
@@ -259,7 +272,9 @@ class Constraints:
         return Constraints(**merged)
 
     def holds_fixed(self, name: Hashable) -> bool:
-        return name in self.immutable or (self.mutable is not None and name not in self.mutable)
+        if name in self.immutable or self.mutable is None or name in self.mutable:
+            return name in self.immutable
+        return not any(matches(pattern, name) for pattern in self.mutable)
 
     def __str__(self) -> str:
         return "\n".join(rule.sentence for rule in self.rules()) or "Every column may change."
@@ -338,6 +353,24 @@ def read_names(given: Any) -> tuple[Hashable, ...]:
         raise ValueError(f"Expected a flat list of names, got {given!r}.") from None
 
 
+def matches(pattern: Any, name: Any) -> bool:
+    """Whether the first is a pattern, with `*` for any letters, that the second fits."""
+    if not isinstance(pattern, str) or "*" not in pattern:
+        return False
+    return fnmatchcase(str(name), re.sub(r"[?\[]", r"[\g<0>]", pattern))
+
+
+def read_formulas(given: Any, functions: bool) -> dict[Hashable, Any]:
+    """By column, its formula; None, or empty text, says that it is measured."""
+    kinds = "text, a function or None" if functions else "text; give a function to the planner"
+    if given is not None and not isinstance(given, Mapping):
+        raise ValueError(f"derived: expected a mapping of column to formula, got {given!r}.")
+    for name, formula in (given or {}).items():
+        if not (isinstance(formula, str | None) or (functions and callable(formula))):
+            raise ValueError(f"derived[{name!r}]: expected {kinds}, got {formula!r}.")
+    return {plain(name): None if own == "" else own for name, own in (given or {}).items()}
+
+
 def _several(given: Any) -> Any:
     lone = isinstance(given, Mapping | str) or not isinstance(given, Iterable)
     return () if given is None else [given] if lone else given
@@ -374,6 +407,13 @@ def _read_learned(given: Any) -> dict[Hashable, LearnedRange]:
         raise ValueError(
             "learned_ranges: a planner fills these in; state yours in toward."
         ) from None
+
+
+def _read_companions(given: Any) -> tuple[Companions, ...]:
+    try:
+        return tuple(c if isinstance(c, Companions) else Companions.from_dict(c) for c in given)
+    except (KeyError, TypeError, ValueError):
+        raise ValueError("companions: a planner fills these in.") from None
 
 
 def _read_prerequisite(given: Any) -> Prerequisite:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from recourse_graph.derived.columns import Derived
 from recourse_graph.graph.stays import Stays, chronology
+from recourse_graph.rules.companions import Companions
 from recourse_graph.rules.conditions import overlap
 from recourse_graph.rules.constraints import RANGES, Constraints
 from recourse_graph.rules.ranges import LearnedRange
@@ -33,22 +35,28 @@ class LearnedRule:
     """A rule that held in `agreeing` of the `stays` that could show it."""
 
     column: Hashable
-    kind: str  # "immutable", "clock", "increase_only" or "decrease_only"
+    kind: str  # "immutable", "clock", "history", "increase_only" or "decrease_only"
     agreeing: int
     stays: int
 
     def __str__(self) -> str:
+        if self.kind == "history":
+            return f"{self.column} is no action: its name marks it as the past, or as a count."
         moved = " in which it moved" * self.kind.endswith("only")
         return f"{self.column} {WORDS[self.kind]} in {self.agreeing} of {self.stays} stays{moved}."
 
 
 class LearnedRules(tuple[LearnedRule, ...]):
-    """The rules learned from stays, and in `ranges` those of each number. All print, one a line."""
+    """The rules learned from stays and names, and all else that is learned. Each prints a line."""
 
+    derived: Sequence[Derived] = ()  # the computed columns, found or declared
+    levels: Sequence[str] = ()  # a sentence for each group of dummies, and each scaled grade
+    companions: Sequence[Companions] = ()
     ranges: Sequence[LearnedRange] = ()
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, (*self, *self.ranges))) or "No rules were learned."
+        lines = *self.derived, *self.levels, *self, *self.companions, *self.ranges
+        return "\n".join(map(str, lines)) or "No rules were learned."
 
 
 def can_learn(stays: Stays) -> bool:
@@ -60,6 +68,8 @@ def learn_rules(schema: Schema, values: np.ndarray, stays: Stays) -> list[Learne
     first_rows = order[np.diff(stays.codes[order], prepend=-1) != 0]
     learned = []
     for j, column in enumerate(schema.columns):
+        if column.computed:
+            continue
         rows = order[~np.isnan(values[order, j])]
         cells, codes = values[rows, j], stays.codes[rows]
         known_at_start = np.count_nonzero(~np.isnan(values[first_rows, j]))
@@ -148,6 +158,7 @@ def find_links(schema: Schema, values: np.ndarray) -> list[tuple[Hashable, Hasha
     for first in np.flatnonzero(schema.is_category).tolist():
         for second, count in enumerate(counts):
             new = second > first or not schema.is_category[second]
+            new &= not schema.is_computed[[first, second]].any()
             if new and count == counts[first] and count in LINKED_LEVELS:
                 pairs, rows = combinations(values, first, second)
                 one_to_one = all(len(np.unique(cells)) == len(pairs) == count for cells in pairs.T)
@@ -171,12 +182,12 @@ def applicable(learned: Sequence[LearnedRule], own: Constraints) -> list[Learned
 
 def with_learned(
     own: Constraints, learned: Sequence[LearnedRule], links: Sequence[tuple[Hashable, Hashable]],
-    ranges: Iterable[LearnedRange],
+    ranges: Iterable[LearnedRange], companions: Iterable[Companions],
 ) -> Constraints:  # fmt: skip
     def columns(*kinds: str) -> list[Hashable]:
         return [rule.column for rule in applicable(learned, own) if rule.kind in kinds]
 
-    immutable = [*own.immutable, *columns("immutable", "clock")]
+    immutable = [*own.immutable, *columns("immutable", "clock", "history")]
     linked = list(dict.fromkeys([*own.linked, *links]))
     unbound = {*immutable, *own.free, *(name for pair in linked for name in pair)}
     movable = [r for r in ranges if r.column not in unbound and not own.holds_fixed(r.column)]
@@ -188,6 +199,7 @@ def with_learned(
         increase_only=[*own.increase_only, *columns("increase_only")],
         decrease_only=[*own.decrease_only, *columns("decrease_only")],
         linked=linked,
+        companions=[c for c in companions if not {*c.columns} & {*own.free, *columns("history")}],
         learned_ranges={r.column: left for r in movable if (left := _beside(r, own, asked))},
     )
 

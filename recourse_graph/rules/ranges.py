@@ -98,7 +98,8 @@ def learn_ranges(
     worst = max(shortfall[by_score[firsts[-1]]], 0)  # that enough stays have a row within
     for j, column in enumerate(schema.columns):
         known = np.flatnonzero(~np.isnan(values[:, j]))
-        if column.levels is not None or not differs(values[known, j], values[known[:1], j]).any():
+        varies = differs(values[known, j], values[known[:1], j]).any()
+        if column.levels is not None or column.computed or not varies:
             continue
         short, enough = shortfall[known], min(tuning.RANGE_ROWS, len(known) // 2)
         meets = short <= max(np.partition(short, enough)[enough], worst)

@@ -17,12 +17,19 @@ def _limits(starts: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray
     return limits_where((low < high) | ((low == high) & (low != starts)), low, high)
 
 
+def is_carried(starts: np.ndarray, rules: ColumnLimits) -> np.ndarray:
+    """Whether a value lies inside its `toward` range, where only a companion may move it."""
+    return (rules.carried[0] <= starts) & (starts <= rules.carried[1])
+
+
 def limits_on_the_way(
     starts: np.ndarray, rules: ColumnLimits, furthest: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The limits that the user's rules set for every state, and each column's one way, or 0."""
     lowest, highest = rules.toward
     no_fall, no_rise = starts <= highest, starts >= lowest  # both inside the range; neither for NaN
+    held = ~is_carried(starts, rules)
+    no_fall, no_rise = no_fall & held, no_rise & held
     fall = np.where(no_fall, 0, np.maximum(rules.changes[0], -furthest))
     rise = np.where(no_rise, 0, np.minimum(rules.changes[1], furthest))
     low = np.maximum(np.fmax(rules.new_values[0], np.where(no_fall, np.nan, lowest)), starts + fall)

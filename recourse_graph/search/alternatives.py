@@ -12,7 +12,8 @@ import numpy as np
 from recourse_graph.search.context import Context
 from recourse_graph.search.diversity import greedy_map
 from recourse_graph.search.first_pass import Proposal
-from recourse_graph.search.limits import Searches, costs, project, subset
+from recourse_graph.search.limits import Searches, costs, subset
+from recourse_graph.search.projection import project
 from recourse_graph.search.stages import Draft, Findings, Rung, climb, direct, reseed
 from recourse_graph.table.schema import Schema, differs
 from recourse_graph.tuning import EASED_QUALITY, EASED_SHARE, QUALITY_POWER, REUSE_PRICES

@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from recourse_graph.derived.followers import Followers
 from recourse_graph.graph.build import DensityGraph
 from recourse_graph.graph.disclosure import Records, discloses
 from recourse_graph.graph.support import patients_floors
 from recourse_graph.model.scoring import Scorer
 from recourse_graph.model.sweep import Surrogate, Sweep, Trials
 from recourse_graph.model.target import Goal
+from recourse_graph.rules.checks import STRAIN
 from recourse_graph.rules.compiling import ColumnLimits, CompiledRules, misses, stack_rules
 from recourse_graph.rules.ranges import Guidance
-from recourse_graph.rules.reach import limits_at_the_end, limits_on_the_way
+from recourse_graph.rules.reach import is_carried, limits_at_the_end, limits_on_the_way
 from recourse_graph.search.limits import Search, Searches
 from recourse_graph.search.order import BEAM, OrderData, order_changes
 from recourse_graph.table.schema import Schema
@@ -49,6 +51,7 @@ class Context:
     goal: Goal
     guidance: Guidance  # learned for that goal
     scorer: Scorer  # the user's own model, which has the last word
+    followers: Followers
     surrogate: Surrogate  # what the search asks in its place
     change_price: float
     n_neighbors: int
@@ -79,10 +82,12 @@ class Context:
         rule_sets = np.array([places[id(own)] for own in rules], np.int64)
         stack = stack_rules([own.arrays for own in distinct.values()])
         weights = np.array([own.weights for own in distinct.values()])[rule_sets]
-        urgent = np.zeros(starts.shape, bool)
+        required, urgent = np.zeros((2, *starts.shape), bool)
         for i, own in enumerate(rules):
             for j, spans in own.must_end:
-                urgent[i, j] = misses(spans, starts[i, j])
+                if misses(spans, starts[i, j]):
+                    urgent[i, self.followers.drivers_of.get(j, j)] = True
+                    required[i, j] = not self.schema.is_computed[j]
         columns = ColumnLimits(
             *np.stack([own.limits for own in distinct.values()], axis=2)[:, :, rule_sets]
         )
@@ -101,8 +106,10 @@ class Context:
             stays=stays,
             limits=limits,
             way_limits=way_limits,
-            required=urgent,
+            required=required,
             urgent=urgent,
+            carried=is_carried(starts, columns),
+            strains=np.full(len(starts), STRAIN),
             directions=directions,
             barred=barred,
             change_prices=weights * (self.change_price + schema.is_category),
@@ -115,6 +122,10 @@ class Context:
             rule_sets=rule_sets,
             rules=stack,
         )
+
+    def margins(self, searches: Searches, owners: Any, states: np.ndarray) -> np.ndarray:
+        """`owners` picks each state's search."""
+        return self.surrogate.margins(self.followers(searches.starts, owners, states))
 
     def sweep(
         self, searches: Searches, owners: np.ndarray, states: np.ndarray, spans: np.ndarray

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recourse_graph.graph.support import Support, state_is_supported
-from recourse_graph.jit import kernel, run_split
+from recourse_graph.jit import inline_kernel, kernel, run_split
 from recourse_graph.model.sweep import Sweep
 from recourse_graph.search.context import Context
 from recourse_graph.search.limits import (
@@ -23,11 +23,11 @@ from recourse_graph.search.limits import (
     costs,
     fill_spans,
     lowest_below,
-    meet_joint_rules,
-    project,
     search_at,
+    torn,
     within_limits,
 )
+from recourse_graph.search.projection import companion_prices, make_whole, meet_joint_rules, project
 from recourse_graph.search.room import leave_room
 from recourse_graph.table.grid import first_at_least
 from recourse_graph.table.schema import differs
@@ -105,7 +105,7 @@ def cheapest_endpoints(
         leading = sweep.own == best_margins[owners]
         closest[owners[leading]] = states[leading]
         accepted = (sweep.own >= 0) & differs(states, searches.starts[owners]).any(axis=1)
-        accepted &= within_limits(searches, owners, states)
+        accepted &= within_limits(searches, owners, states) & ~torn(searches, owners, states)
         if test is not None:
             prices = np.where(accepted, costs(searches, owners, states), np.inf)
             accepted, refused = _admitted(
@@ -187,7 +187,7 @@ def _expand(
     n_columns = states.shape[1]
     room = searches.rules.grid.shape[1] + 2 * n_columns
     options = ColumnOptions(np.empty((room, 3)), np.zeros(n_columns + 1, np.int64))
-    child = np.empty(n_columns)
+    child, tolls = np.empty(n_columns), np.empty((n_columns, 2, 3))
     for i in range(begin, end):
         search, new_best = search_at(searches, i), -1
         for s in range(firsts[i], firsts[i + 1]):
@@ -198,8 +198,17 @@ def _expand(
             state, own = states[s], np.float64(sweep.own[s])
             if np.isnan(own):
                 continue
+            companion_prices(search, state, tolls)
             _list_options(
-                search, state, spans[s], own, sweep.undone[s], sweep.changed[s], options, child
+                search,
+                state,
+                spans[s],
+                own,
+                sweep.undone[s],
+                sweep.changed[s],
+                tolls,
+                options,
+                child,
             )
             _queue_single_changes(queue, i, search, state, own, options, child)
             if s == new_best and _count_changes(state, search.start) > 1:
@@ -212,9 +221,12 @@ def _expand(
 @kernel
 def _list_options(
     search: Search, state: np.ndarray, span: np.ndarray, own: float, undone: np.ndarray,
-    changed: np.ndarray, options: ColumnOptions, trial: np.ndarray,
+    changed: np.ndarray, tolls: np.ndarray, options: ColumnOptions, trial: np.ndarray,
 ) -> None:  # fmt: skip
-    """Each column at the patient's value, as it is, and wherever it beats all nearer values."""
+    """Each column at the patient's value, as it is, and wherever it beats all nearer values.
+
+    `tolls` are the `companion_prices`, which add to the cost of a value that carries one.
+    """
     table, grid, count = options.table, search.rules.grid, 0
     for j, start in enumerate(search.start):
         first_option, at_start = count, np.float64(undone[j])
@@ -227,15 +239,30 @@ def _list_options(
             to_beat = -np.inf if search.required[j] else at_start
             for position in outward:
                 better = changed[position] > to_beat and grid[position] != start
-                if better and allows(search, j, grid[position]):
+                if (
+                    better
+                    and allows(search, j, grid[position])
+                    and _toll(tolls, j, start, grid[position]) < np.inf
+                ):
                     table[count, VALUE], table[count, MARGIN] = grid[position], changed[position]
                     to_beat = to_beat if search.rules.nominal[j] else changed[position]
                     count += 1
         for option in range(first_option, count):
-            table[option, COST] = column_cost(search, j, table[option, VALUE])
+            value = table[option, VALUE]
+            table[option, COST] = column_cost(search, j, value)
+            table[option, COST] += _toll(tolls, j, start, value) if differs(value, state[j]) else 0
         if search.rules.in_joint[j] or search.rules.nominal[j] or search.required[j]:
             count = _reprice(search, state, j, table[first_option:count], trial) + first_option
         options.offsets[j + 1] = count
+
+
+@inline_kernel
+def _toll(tolls: np.ndarray, j: int, start: float, value: float) -> float:
+    side = int(value > start)
+    further = (value - tolls[j, side, 0]) * (2 * side - 1)
+    return (
+        tolls[j, side, 1] + further * tolls[j, side, 2] if further > 0 and value != start else 0.0
+    )
 
 
 @kernel
@@ -339,7 +366,7 @@ def _offer(
     guessed_margin: float,
 ) -> None:  # fmt: skip
     """Queue a candidate. `guessed_margin` is NaN for one that its parent's sweep shows accepted."""
-    if not meet_joint_rules(search, child, lead):
+    if not make_whole(search, child, lead):
         return
     price, altered = cost(search, child), _count_changes(child, parent)
     priorities, is_known = queue.priorities[i], np.isnan(guessed_margin)

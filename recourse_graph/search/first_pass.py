@@ -9,7 +9,8 @@ from recourse_graph.graph.density import NO_STAY, nearest
 from recourse_graph.graph.embedding import embed
 from recourse_graph.jit import kernel, map_split
 from recourse_graph.search.context import Context
-from recourse_graph.search.limits import Searches, costs, project
+from recourse_graph.search.limits import Searches, costs
+from recourse_graph.search.projection import project
 
 UNREACHABLE = 1e9
 Weighting = tuple[str, float | None]  # the arguments of `Edges.weights`
@@ -67,7 +68,7 @@ def nearest_accepted(
     owners = np.repeat(np.arange(count), sizes)
     nodes = np.concatenate([p.nodes[chosen] for p, chosen in zip(found, places, strict=True)])
     ends = project(searches, owners, graph.values[nodes])
-    margins = context.surrogate.margins(ends)
+    margins = context.margins(searches, owners, ends)
     accepted = margins >= 0
     rank = np.where(accepted, costs(searches, owners, ends), -margins)
     rank[np.flatnonzero(accepted)[np.unique(owners[accepted], return_index=True)[1]]] = -1

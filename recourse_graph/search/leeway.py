@@ -13,7 +13,7 @@ import numpy as np
 from recourse_graph.graph.support import Support, pairs_hold
 from recourse_graph.jit import kernel
 from recourse_graph.model.sweep import Sweep
-from recourse_graph.rules.checks import RuleArrays, step_is_legal
+from recourse_graph.rules.checks import FOLLOWED, RuleArrays, end_breaches, is_torn, step_is_legal
 from recourse_graph.search.context import Context
 from recourse_graph.search.limits import Searches, search_at, subset
 from recourse_graph.table.grid import first_above, first_at_least
@@ -40,8 +40,9 @@ def find_leeway(
     targets = _list_targets(searches, owners, plans)
     ends, spans = targets.reach.copy(), np.empty((*targets.reach.shape, 2), np.int64)
     _fill_spans(searches, targets, LEEWAY * context.schema.spread, spans)
-    from_ends = subset(searches, owners)._replace(starts=ends)  # so that no change is undone
-    sweep = context.sweep(from_ends, np.arange(len(ends)), ends, spans)
+    followed = context.followers(searches.starts, owners, ends)
+    from_ends = subset(searches, owners)._replace(starts=followed)  # so that no change is undone
+    sweep = context.sweep(from_ends, np.arange(len(ends)), followed, spans)
     _extend_each(searches, context.graph.support, targets, spans, sweep)
 
     proved, rng = np.ones(len(ends), bool), np.random.default_rng(context.seed)
@@ -52,7 +53,7 @@ def find_leeway(
         # A third of the values lie at an end of their range, where a failure is likeliest.
         shares = rng.uniform(-0.25, 1.25, (MIXES, ends.shape[1])).clip(0, 1)
         mixes, counts, proved[open_] = _draw_mixes(targets, open_, searches.rules.ticks[0], shares)
-        accepted = context.surrogate.margins(mixes) >= 0
+        accepted = context.margins(searches, owners[open_].repeat(counts), mixes) >= 0
         open_ = open_[
             _cut_failures(searches, targets, open_, mixes, counts, accepted, context.schema.spread)
         ]
@@ -110,7 +111,9 @@ def _extend_each(
             bound = search.rules.in_joint[j] or search.rules.max_step[j] < np.inf
             while count < length and sweep.changed[p, first + sign * count] >= 0:
                 end[j] = grid[first + sign * count]
-                if bound and not _obeys(search.rules, targets, p, end, steps):
+                if is_torn(search.rules.ties, search.start, end, search.strain) or (
+                    bound and not _obeys(search.rules, targets, p, end, steps)
+                ):
                     break
                 count += 1
             while count:
@@ -124,10 +127,14 @@ def _extend_each(
 @kernel
 def _obeys(rules: RuleArrays, targets: Targets, p: int, end: np.ndarray, steps: np.ndarray) -> bool:
     """Whether plan p breaks no rule with these last values; `steps` is room for two states."""
+    start = targets.states[p, 0]
     for step, state in enumerate(targets.states[p]):
         for j in range(len(end)):
             steps[step % 2, j] = end[j] if step >= targets.last_steps[p, j] else state[j]
-        if step and not step_is_legal(rules, steps[1 - step % 2], steps[step % 2]):
+        if step and not step_is_legal(rules, start, steps[1 - step % 2], steps[step % 2]):
+            return False
+    for row in range(rules.joint[0], rules.joint[1]):
+        if rules.rows[row, FOLLOWED] and end_breaches(rules, row, start, end):
             return False
     return True
 
@@ -167,14 +174,20 @@ def _cut_failures(
     """For each failing mix, halve the range in which it lies furthest out. Says who had one."""
     failed, steps, row = np.zeros(len(chosen), np.bool_), np.empty((2, mixes.shape[1])), 0
     for n, p in enumerate(chosen):
-        rules = search_at(searches, targets.owners[p]).rules
+        search = search_at(searches, targets.owners[p])
+        rules = search.rules
         end, reach, has_joint = (
             targets.states[p, -1],
             targets.reach[p],
             rules.joint[1] > rules.joint[0],
         )
         for m in range(row, row + counts[n]):
-            if accepted[m] and (not has_joint or _obeys(rules, targets, p, mixes[m], steps)):
+            whole = not is_torn(rules.ties, search.start, mixes[m], search.strain)
+            if (
+                accepted[m]
+                and whole
+                and (not has_joint or _obeys(rules, targets, p, mixes[m], steps))
+            ):
                 continue
             furthest, most, inside, failed[n] = 0, 0.0, True, True
             for j in range(len(end)):

@@ -1,4 +1,4 @@
-"""Each search's limits and prices, as arrays: what a state costs, and the nearest legal one.
+"""Each search's limits and prices, as arrays: what is allowed, and what a state costs.
 
 Rules, a method's own endpoints and the bars on an alternative all end up here, so the search
 knows nothing of where a limit came from, and patients with different rules run in lock-step.
@@ -10,22 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from recourse_graph.graph.support import NO_FLOOR
-from recourse_graph.jit import inline_kernel, kernel, run_split
-from recourse_graph.rules.checks import (
-    COLUMN,
-    KIND,
-    LINKED,
-    PREREQUISITE,
-    RuleArrays,
-    joint_breaches,
-    rules_at,
-)
+from recourse_graph.jit import inline_kernel, kernel
+from recourse_graph.rules.checks import RuleArrays, is_torn, rules_at
 from recourse_graph.rules.reach import limits_where
 from recourse_graph.table.grid import first_above, first_at_least
 from recourse_graph.table.schema import differs
 from recourse_graph.tuning import SURCHARGE
 
-RETREAT = 1e6  # the price of meeting a rule by taking a change back, rather than adding one
 Positions = np.ndarray | Sequence[int]
 
 
@@ -37,7 +28,9 @@ class Searches(NamedTuple):
     limits: np.ndarray  # [searches, 2, columns]: the lowest and highest new value at the end
     way_limits: np.ndarray  # the same on the way there; both are empty where a column is fixed
     required: np.ndarray  # whether the column must take a value within `limits`
-    urgent: np.ndarray  # whether it must do so first
+    urgent: np.ndarray  # whether it must move first, to put itself or a follower right
+    carried: np.ndarray  # whether it moves only as far as a companion needs
+    strains: np.ndarray  # the most that an end may put on a tie between companions
     directions: np.ndarray  # 1 where a column only rises all the way, -1 only falls, else 0
     barred: np.ndarray  # [searches, any, 2, columns]: open intervals not to end in; NaN for none
     change_prices: np.ndarray  # of changing a column at all
@@ -60,6 +53,8 @@ class Search(NamedTuple):
     high: np.ndarray
     required: np.ndarray
     urgent: np.ndarray
+    carried: np.ndarray
+    strain: float
     barred: np.ndarray
     change_price: np.ndarray
     unit_price: np.ndarray
@@ -80,9 +75,9 @@ def subset(searches: Searches, chosen: Positions) -> Searches:
 def search_at(searches: Searches, i: int) -> Search:
     return Search(
         searches.starts[i], searches.stays[i], searches.limits[i, 0], searches.limits[i, 1],
-        searches.required[i], searches.urgent[i], searches.barred[i], searches.change_prices[i],
-        searches.unit_prices[i], searches.plain[i], searches.room[i],
-        searches.floors[i], searches.least_shares[i],
+        searches.required[i], searches.urgent[i], searches.carried[i], searches.strains[i],
+        searches.barred[i], searches.change_prices[i], searches.unit_prices[i], searches.plain[i],
+        searches.room[i], searches.floors[i], searches.least_shares[i],
         rules_at(searches.rules, searches.rule_sets[i]),
     )  # fmt: skip
 
@@ -99,14 +94,20 @@ def pinned(searches: Searches, ends: np.ndarray) -> Searches:
     """The searches, each bound to finish at exactly its end."""
     moved = differs(ends, searches.starts)
     return searches._replace(
-        limits=limits_where(moved, ends, ends), required=moved, barred=searches.barred[:, :0].copy()
+        limits=limits_where(moved, ends, ends),
+        required=moved,
+        barred=searches.barred[:, :0].copy(),
+        strains=searches.strains * np.inf,
     )
 
 
 def on_the_way(searches: Searches) -> Searches:
     """The searches with the limits of a state before the last."""
     return searches._replace(
-        limits=searches.way_limits, required=searches.urgent, barred=searches.barred[:, :0].copy()
+        limits=searches.way_limits,
+        required=searches.urgent & searches.required,
+        barred=searches.barred[:, :0].copy(),
+        strains=searches.strains * np.inf,
     )
 
 
@@ -123,6 +124,16 @@ def can_change(searches: Searches) -> np.ndarray:
 def within_limits(searches: Searches, owners: Positions, ends: np.ndarray) -> np.ndarray:
     """Whether each end has its owner's required values, and changes nothing beyond their limits."""
     return np.logical_not(beyond_limits(searches, owners, ends).any(axis=1))
+
+
+@kernel
+def torn(searches: Searches, owners: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Whether each end has left a companion behind."""
+    out = np.empty(len(ends), np.bool_)
+    for n, i in enumerate(owners):
+        ties = searches.rules.ties[searches.rule_sets[i]]
+        out[n] = is_torn(ties, searches.starts[i], ends[n], searches.strains[i])
+    return out
 
 
 def beyond_limits(searches: Searches, owners: Positions, ends: np.ndarray) -> np.ndarray:
@@ -193,111 +204,5 @@ def fill_spans(search: Search, budget: float, spans: np.ndarray) -> None:
         beyond = 2 * search.room[j] * (reach >= 0)  # to see whether the dearest values have room
         low, high = max(search.low[j], low - beyond), min(search.high[j], high + beyond)
         spans[j, 0] = spans[j, 1] = first_at_least(grid, offsets[j], offsets[j + 1], low)
-        if low <= high:
+        if low <= high and (search.required[j] or not search.carried[j]):
             spans[j, 1] = first_above(grid, spans[j, 0], offsets[j + 1], high)
-
-
-def project(searches: Searches, owners: Positions, rows: np.ndarray) -> np.ndarray:
-    """Each row as the nearest state that is legal for its owner, a position in `searches`.
-
-    This is how another patient's row is read as a pattern: the owner keeps what they cannot
-    change, the rest is clamped and rounded, and joint rules are met.
-    """
-    rows = np.array(rows, dtype=np.float64, order="C")
-    run_split(_project, len(rows), searches, np.asarray(owners, np.int64), rows, grain=1024)
-    return rows
-
-
-@kernel
-def _project(
-    begin: int, end: int, searches: Searches, owners: np.ndarray, rows: np.ndarray
-) -> None:
-    for i in range(begin, end):
-        search, row = search_at(searches, owners[i]), rows[i]
-        start = search.start
-        for j in range(len(row)):
-            wanted, row[j] = row[j], start[j]
-            if search.low[j] <= search.high[j] and differs(wanted, start[j]):
-                value = _nearest_allowed(search, j, wanted)
-                stands_for = value == wanted or not search.rules.nominal[j]
-                if stands_for and (value - start[j]) * (wanted - start[j]) > 0:
-                    row[j] = value
-            if search.required[j] and row[j] == start[j]:
-                value = _nearest_allowed(search, j, start[j])
-                row[j] = start[j] if np.isnan(value) else value
-        if not meet_joint_rules(search, row, len(row)):
-            for j in range(len(row)):
-                row[j] = start[j]
-
-
-@kernel
-def _nearest_allowed(search: Search, j: int, wanted: float) -> float:
-    """The nearest value at the column's precision that it may change to; NaN if there is none."""
-    rules, low, high = search.rules, search.low[j], search.high[j]
-    wanted, ticks = min(max(wanted, low), high), rules.ticks[j]
-    value = np.rint(wanted * ticks) / ticks
-    if not rules.listed[j] and allows(search, j, value):
-        return value
-    first, last = rules.offsets[j], rules.offsets[j + 1]
-    above = first_at_least(rules.grid, first, last, wanted)
-    below = above - 1
-    while above < last and not allows(search, j, rules.grid[above]):
-        above += 1
-    while below >= first and not allows(search, j, rules.grid[below]):
-        below -= 1
-    if below >= first and (
-        above == last or wanted - rules.grid[below] < rules.grid[above] - wanted
-    ):
-        return rules.grid[below]
-    return rules.grid[above] if above < last else np.nan
-
-
-@kernel
-def meet_joint_rules(search: Search, end: np.ndarray, lead: int) -> bool:
-    """Add to `end` the least that the joint rules ask for; failing that, take changes back.
-
-    A column that is linked to `lead` follows it. False if the rules cannot be met.
-    """
-    rules = search.rules
-    first, last = rules.joint[0], rules.joint[1]
-    for _ in range(4 * (last - first + (rules.rows[last - 1, -1] if last else 0)) + 1):
-        row, count = first, 0
-        while row < last and count == 0:
-            count = joint_breaches(rules, row, search.start, end, end)
-            row += count == 0
-        if row == last:
-            return True
-        best_price, best_column, best_value = np.inf, -1, 0.0
-        for j in range(len(end)):
-            if rules.named[row - first, j] and (j != lead or rules.rows[row, KIND] != LINKED):
-                price, value = _cheapest_fix(search, row, count, end, j, best_price)
-                if price < best_price:
-                    best_price, best_column, best_value = price, j, value
-        if best_column < 0:
-            return False
-        end[best_column] = best_value
-    return False
-
-
-@kernel
-def _cheapest_fix(
-    search: Search, row: int, count: int, end: np.ndarray, j: int, best_price: float
-) -> tuple[float, float]:
-    """The price and value of column j that leave fewer than `count` breaches of a rule."""
-    rules, start, held = search.rules, search.start, end[j]
-    first, last, best_value = rules.offsets[j], rules.offsets[j + 1], held
-    triggers = rules.rows[row, KIND] == PREREQUISITE and rules.rows[row, COLUMN] == j
-    for way in range(-1, 2):  # outward from the value held: down, to the patient's own, and up
-        position = first_at_least(rules.grid, first, last, held) + min(way, 0)
-        while way == 0 or first <= position < last:
-            end[j] = rules.grid[position] if way else start[j]
-            retreats = triggers or (end[j] - held) * (held - start[j]) < 0
-            price = search.unit_price[j] * abs(end[j] - held) + RETREAT * retreats
-            legal = allows(search, j, end[j]) if way else not search.required[j]
-            if price < best_price and legal and joint_breaches(rules, row, start, end, end) < count:
-                best_price, best_value = price, end[j]
-            if way == 0 or price >= best_price:
-                break
-            position += way
-    end[j] = held
-    return best_price, best_value

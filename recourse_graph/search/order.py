@@ -13,7 +13,7 @@ from recourse_graph.graph.embedding import ABSENT, Embedding, coordinate
 from recourse_graph.graph.stays import History
 from recourse_graph.graph.support import Support, plan_is_supported, step_is_supported
 from recourse_graph.jit import finite_kernel, kernel
-from recourse_graph.rules.checks import FUZZ, RuleArrays, step_is_legal
+from recourse_graph.rules.checks import FUZZ, TIE_SIZE, RuleArrays, needing_tie, step_is_legal
 from recourse_graph.search.limits import Search, lowest_below
 from recourse_graph.table.schema import differs, moved_columns
 from recourse_graph.tuning import (
@@ -48,6 +48,7 @@ class Changes(NamedTuple):
     offsets: np.ndarray  # change a has the stops offsets[a]:offsets[a + 1]
     values: np.ndarray  # of each stop
     closeness: np.ndarray  # [stops, sample rows]: the kernel between the two
+    teams: np.ndarray  # changes with one number are companions, and move in the same steps
     moves: np.ndarray  # for each change, its column's observed moves
 
 
@@ -73,7 +74,7 @@ def order_changes(
             break
         if most_refusals or plan_is_supported(support, search.floors, search.stay, states):
             return states
-    states = _all_together(search.rules, ends, max_steps)
+    states = _all_together(search, ends, max_steps)
     holds = plan_is_supported(support, search.floors, search.stay, states)
     return states if holds and goes_with_time(search, data, states, states) else states[:0]
 
@@ -102,7 +103,38 @@ def _list_changes(search: Search, ends: np.ndarray, data: OrderData, max_steps: 
                 spot = coordinate(data.embedding, j, values[stop])
                 _weigh_by_closeness(data.sample[j], spot, is_category[j], closeness[stop])
     moves = _observed_moves(data, columns, before, after, search.stay)
-    return Changes(columns, offsets, values[:count], closeness, moves)
+    teams = _teams(search.rules, before, after, columns)
+    return Changes(columns, offsets, values[:count], closeness, teams, moves)
+
+
+@kernel
+def _teams(
+    rules: RuleArrays, before: np.ndarray, after: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """A change that a tie needs joins that tie's other changes, unless one of them is a switch."""
+    ties, teams = rules.ties, np.empty(len(columns), np.int64)
+    for a in range(len(columns)):
+        teams[a] = a
+    for a, j in enumerate(columns):
+        tie = needing_tie(ties, before, after, j)
+        for member in range(TIE_SIZE):
+            tie = -1 if tie < 0 or rules.listed[int(ties[tie, member])] else tie
+        for b in range(len(columns) if tie >= 0 else 0):
+            for member in range(TIE_SIZE):
+                joining = teams[b] if ties[tie, member] == columns[b] else -1
+                for c in range(len(columns)):
+                    teams[c] = teams[a] if teams[c] == joining else teams[c]
+    return teams
+
+
+@kernel
+def _lagging_team(changes: Changes, began: np.ndarray, stops: np.ndarray) -> int:
+    """A team of which some have moved in the unfinished step, and others still must; else -1."""
+    for a, team in enumerate(changes.teams):
+        for b in range(len(stops) if stops[a] > began[a] else 0):
+            if changes.teams[b] == team and began[b] == stops[b] < changes.offsets[b + 1] - 1:
+                return team
+    return -1
 
 
 @kernel
@@ -149,9 +181,16 @@ def _beam_search(
             price, offers[offer] = offers[offer], np.inf
             if not _extend(beam, layer, kept, offer, unfinished[offer], price):
                 continue
-            _write_state(changes, beam.step_began[layer - 1, offer // k], before)
+            began = beam.step_began[layer - 1, offer // k]
+            if (
+                not unfinished[offer]
+                and _lagging_team(changes, began, beam.stops[layer, kept]) >= 0
+            ):
+                unfinished[offer], offers[offer] = True, price
+                continue
+            _write_state(changes, began, before)
             _write_state(changes, beam.stops[layer, kept], after)
-            stands = unfinished[offer] or step_is_legal(search.rules, before, after)
+            stands = unfinished[offer] or step_is_legal(search.rules, search.start, before, after)
             if stands and most_refusals and not unfinished[offer]:
                 stands = step_is_supported(support, search.floors, search.stay, before, after)
                 refusals += not stands
@@ -178,7 +217,10 @@ def _price_moves(
         for a in range(k):
             stops[a] = beam.stops[layer, entry, a] + (a == mover)
             began[a] = changes.values[beam.step_began[layer, entry, a]]
-        if stops[mover] == changes.offsets[mover + 1]:
+        team = _lagging_team(changes, beam.step_began[layer, entry], beam.stops[layer, entry])
+        if stops[mover] == changes.offsets[mover + 1] or (
+            team >= 0 and changes.teams[mover] != team
+        ):
             continue
         density = _product_sum(changes.closeness, stops, others[0], others[1])
         price = beam.costs[layer, entry] - np.log(density)
@@ -240,9 +282,10 @@ def _trace_back(changes: Changes, beam: Beam, start: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _all_together(rules: RuleArrays, ends: np.ndarray, max_steps: int) -> np.ndarray:
+def _all_together(search: Search, ends: np.ndarray, max_steps: int) -> np.ndarray:
     """The straight line in the fewest legal, even steps, for columns that must keep pace."""
     before, after, columns, steps = ends[0], ends[1], moved_columns(ends), 0.0
+    rules = search.rules
     for j in columns:
         longest = np.floor(rules.max_step[j] * rules.ticks[j] + 1e-7) / rules.ticks[j]
         steps = max(steps, 1.0, np.ceil(abs(after[j] - before[j]) / longest - 1e-7))
@@ -254,7 +297,7 @@ def _all_together(rules: RuleArrays, ends: np.ndarray, max_steps: int) -> np.nda
             value = before[j] + (after[j] - before[j]) * step / steps
             if 0 < step < steps and not rules.listed[j]:
                 states[step, j] = np.floor(value * rules.ticks[j] + 0.5) / rules.ticks[j]
-        if step and not step_is_legal(rules, states[step - 1], states[step]):
+        if step and not step_is_legal(rules, search.start, states[step - 1], states[step]):
             return states[:0]
     return states
 

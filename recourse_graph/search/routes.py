@@ -6,15 +6,9 @@ from recourse_graph.graph.support import Support, step_is_supported
 from recourse_graph.jit import kernel
 from recourse_graph.rules.checks import step_is_legal
 from recourse_graph.search.context import Context
-from recourse_graph.search.limits import (
-    Search,
-    Searches,
-    on_the_way,
-    project,
-    rules_only,
-    search_at,
-)
+from recourse_graph.search.limits import Search, Searches, on_the_way, rules_only, search_at
 from recourse_graph.search.order import goes_with_time
+from recourse_graph.search.projection import project
 from recourse_graph.table.schema import differs
 from recourse_graph.tuning import BLENDED
 
@@ -126,7 +120,7 @@ def _furthest_in_reach(
 
 def _leg(context: Context, search: Search, points: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """One step between two corners or, where a rule forbids that, several."""
-    if not step_is_legal(search.rules, ends[0], ends[1]):
+    if not step_is_legal(search.rules, search.start, ends[0], ends[1]):
         ends = context.order(search, ends[0], ends[1])
     holds = goes_with_time(search, context.order_data, points, ends)
     return ends if holds and not context.discloses(search, ends[1:]) else NO_PLAN
@@ -144,7 +138,7 @@ def raw_route(
     anywhere = rules_only(search)
     states = [points[0]]
     for point in points[1:]:
-        legal = step_is_legal(search.rules, states[-1], point)
+        legal = step_is_legal(search.rules, search.start, states[-1], point)
         states.extend([point] if legal else context.order(anywhere, states[-1], point)[1:])
     too_long = np.isfinite(search.rules.max_step).any() and len(states) > context.max_steps + 1
     if not too_long and not differs(states[-1], end).any():

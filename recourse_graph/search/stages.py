@@ -19,15 +19,15 @@ from recourse_graph.search.limits import (
     confined,
     cost,
     on_the_way,
-    project,
     search_at,
     subset,
 )
 from recourse_graph.search.order import BEAM
+from recourse_graph.search.projection import project
 from recourse_graph.search.room import with_room
 from recourse_graph.search.routes import NO_PLAN, blend, follow, waypoints
 from recourse_graph.table.schema import differs
-from recourse_graph.tuning import LONG_PLAN
+from recourse_graph.tuning import LONG_PLAN, LOOSE_STRAIN
 
 PATIENCE = 16  # endpoints that a search may find without an order before it gives up
 LARGEST_CHANGES = 3  # of an endpoint without an order, each is left out in turn
@@ -113,7 +113,10 @@ def relax(context: Context, searches: Searches, gives_up: tuple[str, ...]) -> Se
     if "time" in gives_up:
         searches = searches._replace(least_shares=np.zeros_like(searches.least_shares))
     if "density" in gives_up:
-        searches = searches._replace(floors=lowest_floors(context.graph.support, searches.floors))
+        searches = searches._replace(
+            floors=lowest_floors(context.graph.support, searches.floors),
+            strains=searches.strains * LOOSE_STRAIN,
+        )
     return searches
 
 

@@ -30,6 +30,8 @@ def grid_values(column: Column, cells: np.ndarray) -> np.ndarray:
         return np.empty(0)
     if column.two_valued:
         return np.unique([column.low, column.high])
+    if column.graded:
+        return np.unique(cells[~np.isnan(cells)])
     scale = 10.0**column.decimals
     first, last = np.ceil(column.low * scale - 1e-6), np.floor(column.high * scale + 1e-6)
     if last - first < GRID_VALUES or column.levels is not None:

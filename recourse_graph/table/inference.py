@@ -41,16 +41,28 @@ def infer_schema(
         n for n in [*grouped, *one_hot] if grouped.count(n) > 1 or (n in one_hot and n in names)
     ]:
         raise ValueError(f"one_hot: the name {clashes[0]!r} is used twice.")
-    group_of = {name: group for group, members in one_hot.items() for name in members}
-    columns: dict[Hashable, Column] = {}
-    for name in names:
-        if name not in group_of:
-            declared = name in categorical or name in ordered
-            columns[name] = _column(name, source, declared, ordered.get(name))
-        elif (group := group_of[name]) not in columns:
-            columns[group] = _one_hot_column(group, one_hot[group], source)
+    columns = tuple(
+        Column(name)
+        if name in grouped
+        else _column(name, source, name in categorical or name in ordered, ordered.get(name))
+        for name in names
+    )
     fields = tuple(Field(name, source.dtypes[name], _blank(source, name)) for name in names)
-    return Schema(fields, tuple(columns.values()), source.backend)
+    return with_one_hot(Schema(fields, columns, source.backend), one_hot, source)
+
+
+def with_one_hot(
+    schema: Schema, groups: Mapping[Hashable, Sequence[Hashable]], source: Source
+) -> Schema:
+    """The schema with each group of 0/1 columns as one category, in the place of its first."""
+    group_of = {name: group for group, members in groups.items() for name in members}
+    columns: dict[Hashable, Column] = {}
+    for column in schema.columns:
+        if (name := group_of.get(column.name, column.name)) not in columns:
+            columns[name] = (
+                _one_hot_column(name, groups[name], source) if name in groups else column
+            )
+    return replace(schema, columns=tuple(columns.values()))
 
 
 def _blank(source: Source, name: Hashable) -> Any:

@@ -73,6 +73,8 @@ class Column(_Record):
     high: float = np.nan
     centre: float = 0.0
     spread: float = 1.0
+    graded: bool = False  # a number that takes only the few values seen in training
+    computed: bool = False  # from other columns, or from the past; never an action
 
     def label(self, value: float) -> Any:
         """An internal value in the user's terms; None if it is missing."""
@@ -111,6 +113,10 @@ class Schema:
     def is_discrete(self) -> np.ndarray:
         """Whether a column has no values between its levels: a category, or a two-valued number."""
         return self.is_category | [column.two_valued or column.boolean for column in self.columns]
+
+    @cached_property
+    def is_computed(self) -> np.ndarray:
+        return np.array([column.computed for column in self.columns])
 
     @cached_property
     def is_nominal(self) -> np.ndarray:
@@ -163,6 +169,9 @@ class Schema:
         raise ValueError(f"{where}: there is no column {name!r}. {suggestion(name, self.names)}")
 
     def gaps(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """Change per column in standard deviations; a changed category counts as one."""
-        gap = np.fmax(np.abs(end - start), 0)
+        """Change per column in standard deviations; a changed category counts as one.
+
+        A computed column counts for nothing.
+        """
+        gap = np.where(self.is_computed, 0, np.fmax(np.abs(end - start), 0))
         return np.where(self.is_category, gap > 0, gap / self.spread)

@@ -42,6 +42,14 @@ def open_table(table: Any, what: str, wanted: Sequence[Hashable] | None = None) 
         if array.dtype.names and array.ndim == 1:
             return _open_pandas(pd.DataFrame(array), what, wanted)
         array = array.astype(OBJECT) if array.dtype.kind in "UT" else array
+        if array.ndim == 3 and what == "X":
+            stays, hours, width = array.shape
+            raise ValueError(
+                f"X must be a table, but its shape is {array.shape}. For stays by hours by values, "
+                f"give a row for each hour: `fit(X.reshape(-1, {width}), groups=np.repeat(range("
+                f"{stays}), {hours}), times=np.tile(range({hours}), {stays}))`. The model must "
+                "score one such row; give it the past as columns, such as lags and windows."
+            )
         if array.ndim != 2:
             raise ValueError(f"{what} must have rows and columns, but its shape is {array.shape}.")
         cells: dict[Hashable, np.ndarray] = dict(enumerate(np.asarray(array).T))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from recourse_graph.derived.followers import Drivers, Followers
+from recourse_graph.derived.program import DEEPEST, follow_column
 from recourse_graph.jit import kernel, run_split
 from recourse_graph.model.sweep import (
     MarginScale,
@@ -19,6 +21,7 @@ from recourse_graph.model.sweep import (
 )
 from recourse_graph.model.trees.translate import Trees
 from recourse_graph.table.grid import Grid, first_above
+from recourse_graph.table.schema import differs
 
 COLUMN, LEFT, RIGHT, CUT = range(4)  # the fields of a node
 LANES = 16
@@ -57,18 +60,45 @@ class TreeWalker:
 
     calls_model = False
 
-    def __init__(self, forest: Forest, scale: MarginScale) -> None:
+    def __init__(self, forest: Forest, followers: Followers, scale: MarginScale) -> None:
         if forest.logistic:  # the sum of leaves is the log odds already
             low = float(logit(np.clip(scale.low, 1e-300, 1 - 1e-16)))
             scale = MarginScale(low, np.inf, 0.0, 1.0)
-        self.forest, self.scale = forest, scale
+        self.forest, self.followers, self.scale = forest, followers, scale
+        self.drivers = followers.drivers()
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
         return to_margins(self.scale, _sums(self.forest, rows))
 
     def sweep(self, trials: Trials) -> Sweep:
-        out = empty_sweep(trials)
-        run_split(_sweep, len(trials.states), self.forest, self.scale, trials, out)
+        out, count = empty_sweep(trials), len(trials.states)
+        if not len(drivers := self.drivers.columns):
+            run_split(_sweep, count, self.forest, self.scale, trials, out)
+            return out
+        # A column that others follow moves several of the trees' inputs, so it is swept apart.
+        states = self.followers(trials.starts, slice(None), trials.states)
+        starts, spans = (
+            np.where(self.followers.schema.is_computed, states, trials.starts),
+            trials.spans.copy(),
+        )
+        starts[:, drivers], spans[:, drivers] = states[:, drivers], 0
+        run_split(
+            _sweep,
+            count,
+            self.forest,
+            self.scale,
+            trials._replace(states=states, starts=starts, spans=spans),
+            out,
+        )
+        run_split(
+            _sweep_drivers,
+            count,
+            self.forest,
+            self.scale,
+            self.drivers,
+            trials._replace(states=states),
+            out,
+        )
         return out
 
 
@@ -215,3 +245,106 @@ def _walk(
                 gains[first + free] += numbers[node] - own
                 gains[last + free] -= numbers[node] - own
     return total
+
+
+@kernel
+def _sweep_drivers(
+    begin: int, end: int, forest: Forest, scale: MarginScale, drivers: Drivers, trials: Trials,
+    out: Sweep,
+) -> None:  # fmt: skip
+    """Sweep each column that others follow. Its last value tried is the patient's own."""
+    n_columns, low = trials.states.shape[1], stretch(scale, scale.low)
+    most_values, most_inputs = trials.grids.shape[1] + 2, len(drivers.headers) + 1
+    inputs, slots = np.empty((most_inputs, most_values)), np.full(n_columns, -1)
+    gains, stretches = np.empty(most_values), np.empty((2 * most_values, 3), np.int64)
+    row, stack = np.empty(n_columns), np.empty(DEEPEST)
+    for i in range(begin, end):
+        state, start, grid = trials.states[i], trials.starts[i], trials.grids[trials.grid_of[i]]
+        for d, j in enumerate(drivers.columns):
+            first, size = trials.spans[i, j, 0], trials.spans[i, j, 1] - trials.spans[i, j, 0]
+            count, headers = (
+                size + differs(state[j], start[j]),
+                drivers.headers[drivers.offsets[d] : drivers.offsets[d + 1]],
+            )
+            for column in range(n_columns):
+                row[column], slots[column] = state[column], -1
+            for place in range(count):
+                inputs[0, place] = row[j] = grid[first + place] if place < size else start[j]
+                slots[j] = 0
+                for slot, header in enumerate(headers):
+                    follow_column(drivers.program, header, start, row, stack)
+                    column = int(drivers.program[header, 0])
+                    inputs[slot + 1, place], slots[column] = row[column], slot + 1
+            n_stretches = _steady_stretches(inputs, len(headers) + 1, count, stretches)
+            _walk_stretches(forest, state, inputs, slots, stretches, n_stretches, gains)
+            total, current = 0.0, 0.0
+            for place in range(count):
+                if gains[place] or not place:
+                    total += gains[place]
+                    current = score_margin(scale, total, low)
+                if place < size:
+                    out.changed[i, first + place] = current
+                else:
+                    out.undone[i, j] = current
+
+
+@kernel
+def _steady_stretches(inputs: np.ndarray, n_inputs: int, count: int, stretches: np.ndarray) -> int:
+    """Write stretches of the values, [first, past the last], along which no input turns."""
+    first, found = 0, 0
+    while first < count:
+        last = count
+        for slot in range(n_inputs):
+            way, place = 0.0, first + 1
+            while place < last:
+                was, now = inputs[slot, place - 1], inputs[slot, place]
+                if (now - was) * way < 0 or np.isnan(now) != np.isnan(was):
+                    break
+                way, place = now - was if abs(now - was) > 0 else way, place + 1
+            last = place
+        stretches[found, 0], stretches[found, 1], first, found = first, last, last, found + 1
+    return found
+
+
+@kernel
+def _walk_stretches(
+    forest: Forest, state: np.ndarray, inputs: np.ndarray, slots: np.ndarray,
+    stretches: np.ndarray, n_stretches: int, gains: np.ndarray,
+) -> None:  # fmt: skip
+    """`gains` gets the sum of leaves at the first value, then its change from each to the next.
+
+    The rows of `stretches` after the first `n_stretches` are room for parts still to be walked.
+    """
+    nodes, numbers, missing = forest.nodes, forest.numbers, forest.missing
+    for place in range(stretches[n_stretches - 1, 1] + 1 if n_stretches else 0):
+        gains[place] = 0
+    for root in forest.roots:
+        for own in range(n_stretches):
+            first, last, node, top = (
+                stretches[own, 0],
+                stretches[own, 1],
+                np.int64(root),
+                n_stretches,
+            )
+            while True:
+                while nodes[node, COLUMN] >= 0:
+                    slot, threshold = slots[nodes[node, COLUMN]], numbers[node]
+                    value = state[nodes[node, COLUMN]] if slot < 0 else inputs[slot, first]
+                    right = np.int64(value > threshold)
+                    if slot >= 0 and (inputs[slot, last - 1] > threshold) != right:
+                        same, other = first, last - 1
+                        while other - same > 1:
+                            middle = (same + other) // 2
+                            if (inputs[slot, middle] > threshold) == right:
+                                same = middle
+                            else:
+                                other = middle
+                        stretches[top, 0], stretches[top, 1] = other, last
+                        stretches[top, 2], top, last = nodes[node, RIGHT - right], top + 1, other
+                    node = missing[node] if np.isnan(value) else nodes[node, LEFT + right]
+                gains[first] += numbers[node]
+                gains[last] -= numbers[node]
+                if top == n_stretches:
+                    break
+                top -= 1
+                first, last, node = stretches[top, 0], stretches[top, 1], stretches[top, 2]
