@@ -168,7 +168,7 @@ def test_a_dangerous_computed_value_is_put_right_first():
     rules = icu.rules(TABLE, quiet=True) | Constraints(free=["Weight"])
     for plan in coherent_plans(fit(rules=rules).plan_many(low), least=0.6):
         assert plan.states["MAP"].iloc[-1] >= 65
-        assert plan.actions[0].feature in ("SysBP", "DiaBP")
+        assert {a.feature for a in plan.actions if a.step == 1} & {"SysBP", "DiaBP"}
 
 
 def test_why_not_names_a_rule_on_a_computed_column():
