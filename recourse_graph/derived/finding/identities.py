@@ -11,6 +11,7 @@ from recourse_graph.derived.sample import SCREENED_ROWS, Agreement
 from recourse_graph.tuning import FEWEST_TELLING, FORMULA_SHARE
 
 FEWEST_ROWS, ROWS_A_COLUMN = 600, 3  # of a block, if the table has them
+MEDIAN_ROWS = 64
 MOST_TERMS = 24
 MOST_ENDS = 4  # of an identity's columns that are tried as the computed one
 RIDGE = 1e-9
@@ -58,12 +59,12 @@ def _search(
 def _blocks(gaps: np.ndarray, active: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Columns, and rows that hold them all. A computed column is measured only with its sources."""
     waiting = active & ((~gaps).sum(axis=1) >= 2 * FEWEST_TELLING)
-    for j in np.argsort(-gaps.sum(axis=1), kind="stable"):
+    present = (~gaps).astype(np.float32)
+    together = present @ present.T
+    for j in np.argsort(np.diag(together), kind="stable"):
         if waiting[j]:
-            rows = np.flatnonzero(~gaps[j])
-            lacking = gaps[:, rows].mean(axis=1)
-            columns = np.flatnonzero(active & (lacking <= 1 - FORMULA_SHARE))
-            rows = rows[~gaps[np.ix_(columns, rows)].any(axis=0)]
+            columns = np.flatnonzero(active & (together[j] >= FORMULA_SHARE * together[j, j]))
+            rows = np.flatnonzero(~gaps[columns].any(axis=0))
             if len(rows) >= 1.5 * len(columns) + FEWEST_TELLING:
                 waiting[columns] &= len(rows) < min(FEWEST_ROWS, gaps.shape[1] / 2)
                 yield columns, rows[: max(FEWEST_ROWS, ROWS_A_COLUMN * len(columns))]
@@ -78,11 +79,11 @@ def _identities(block: np.ndarray, ticks: np.ndarray) -> Iterator[np.ndarray]:
     if len(points) < 2:
         return
     covariance, weights = _regressions(points)
-    misses = np.abs(weights @ points)
-    usual = np.quantile(misses, 0.5, axis=1, method="lower")
+    some = np.abs(weights @ points[:, :MEDIAN_ROWS])
+    usual = np.partition(some, middle := some.shape[1] // 2, axis=1)[:, middle]
     if not (suspects := usual < SUSPECT).any():
         return
-    worst = (misses[suspects] / (usual[suspects, None] + 1e-6)).max(axis=0)
+    worst = (np.abs(weights[suspects] @ points) / (usual[suspects, None] + 1e-6)).max(axis=0)
     points = points[:, worst <= max(np.quantile(worst, 0.95), 10)]
     covariance, weights = _regressions(points - points.mean(axis=1, keepdims=True))
     spare = 1 - len(points) / points.shape[1]

@@ -12,7 +12,10 @@ from recourse_graph.derived.finding.functions import find_functions, find_missin
 from recourse_graph.derived.sample import Sample
 from recourse_graph.table.schema import Schema
 
-CHANCE_OVERLAP = 12.0  # stays that two flags would share if unrelated; none do once in 160,000
+# The stays that a group's flags would share if they were unrelated, for them to count as exclusive.
+CHANCE_OVERLAP = 12.0
+# Flags that merely go against each other share none either, so among many more are needed.
+PER_NEIGHBOUR, PER_PAIR = 3.0, 10.0  # times the log of the pairs that are side by side, or of all
 MOST_GRADES = 20
 ROWS_A_GRADE = 10
 
@@ -78,7 +81,11 @@ def _exclusive(sample: Sample, values: np.ndarray, flags: np.ndarray) -> list[li
     for first in np.argsort(-shares, kind="stable").tolist():
         group = grown(first) if waiting[first] else []
         overlap = (stays[group] * (shares[group].sum() - shares[group])).sum() / 2
-        if overlap >= CHANCE_OVERLAP and _always_exclusive(values[:, columns[group]]):
+        needed = CHANCE_OVERLAP
+        if group and shares[group].sum() < 0.999:  # a level was dropped, or they are no dummies
+            in_a_row = np.ptp(columns[group]) < len(group)
+            needed += np.log(len(columns)) * (PER_NEIGHBOUR if in_a_row else 2 * PER_PAIR)
+        if overlap >= needed and _always_exclusive(values[:, columns[group]]):
             waiting[group] = False
             groups.append(columns[group].tolist())
     return sorted(groups, key=min)

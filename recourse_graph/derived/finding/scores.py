@@ -15,6 +15,7 @@ ROWS_A_CUT = 8
 BINS = 4
 LEAST_EXPLAINED = 0.4  # of its variance, added up over the eight columns that explain most
 PATIENCE, LEAST_PROGRESS = 4, 0.8  # so many cuts must leave at most this share of the misses
+FIRST_ROWS, FIRST_COLUMNS, PROMISING = 400, 20, 0.15  # a first look must leave at most this share
 Cuts = list[tuple[int, float, int]]  # a column, the value from which on it gives points, and those
 
 
@@ -31,7 +32,8 @@ def find_scores(found: Found) -> None:
             continue
         if not found.chance.is_beaten(j, []):
             continue
-        if _cuts(sample.screened, j, others) and (cuts := _cuts(sample.numbers, j, others)):
+        is_promising = _cuts(sample.screened[:, :FIRST_ROWS], j, others[:FIRST_COLUMNS], PROMISING)
+        if is_promising and (cuts := _cuts(sample.numbers, j, others, 1e-9)):
             _add(found, j, cuts)
 
 
@@ -54,12 +56,13 @@ def _explained(cells: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return shares
 
 
-def _cuts(cells: np.ndarray, j: int, columns: list[int]) -> Cuts:
-    """Add the cut that explains most, until all is explained; none if that stalls.
+def _cuts(cells: np.ndarray, j: int, columns: list[int], goal: float) -> Cuts:
+    """Add the cut that explains most, until `goal` of the variance is left; none if that stalls.
 
     A missing value lies below all others, so that a cut at the lowest gives it its own points.
     """
-    rows = ~np.isnan(cells[j])
+    if (rows := ~np.isnan(cells[j])).sum() < ROWS_A_CUT:
+        return []
     score, table = cells[j, rows], np.nan_to_num(cells[columns][:, rows], nan=-np.inf)
     orders = np.argsort(table, axis=1)
     ordered, size = np.take_along_axis(table, orders, axis=1), len(score)
@@ -69,7 +72,7 @@ def _cuts(cells: np.ndarray, j: int, columns: list[int]) -> Cuts:
     left, right = np.tile(places, (len(columns), 1)), np.tile(size - places, (len(columns), 1))
     cuts: list[tuple[int, float]] = []
     design, misses, errors = np.ones((1, size)), score - score.mean(), [score.var()]
-    while errors[-1] > 1e-9 and len(cuts) < min(MOST_CUTS, size / ROWS_A_CUT):
+    while errors[-1] > goal * errors[0] and len(cuts) < min(MOST_CUTS, size / ROWS_A_CUT):
         if len(errors) > PATIENCE and errors[-1] > LEAST_PROGRESS * errors[-1 - PATIENCE]:
             break
         gains = misses[orders].cumsum(axis=1)[:, :-1] ** 2 * (1 / left + 1 / right) * between
@@ -84,7 +87,7 @@ def _cuts(cells: np.ndarray, j: int, columns: list[int]) -> Cuts:
         points = np.linalg.solve(design @ design.T + 1e-9 * np.eye(len(design)), design @ score)
         misses = score - points @ design
         errors.append(float(misses.var()))
-    if not cuts or np.mean(np.abs(misses) < 0.25) < 0.95:
+    if not cuts or (errors[-1] > goal * errors[0] and np.mean(np.abs(misses) < 0.25) < 0.95):
         return []
     return [(*cut, round(p)) for cut, p in zip(cuts, points[1:].tolist(), strict=True) if round(p)]
 
