@@ -185,6 +185,7 @@ def test_the_past_and_counts_are_no_actions_unless_the_rules_say_so():
     patient = table.query("GCS_count == 6")[:1]
     assert "GCS_count is no action" in str(planner.learned_rules)
     assert planner.plan(patient).blocking == ("GCS_count",)
+    assert "unless it is in mutable or free" in planner.plan(patient).reason
     rules = Constraints(mutable=["*_count"])
     assert planner.plan(patient, constraints=rules).plans[0].changed == ["GCS_count"]
 

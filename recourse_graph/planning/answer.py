@@ -7,7 +7,7 @@ import numpy as np
 
 from recourse_graph.model.target import Goal
 from recourse_graph.planning.engine import Engine
-from recourse_graph.planning.explain import explain, hopeless
+from recourse_graph.planning.explain import explain, hopeless, with_history_note
 from recourse_graph.planning.gate import Outcome
 from recourse_graph.planning.nearest import nearest_plans
 from recourse_graph.planning.patients import Patients
@@ -91,7 +91,9 @@ def _answer(
             fields |= {"plans": plans, "best_score": outcomes[row].best_score}
         else:
             fields |= {"status": "not_found", "best_score": outcomes[row].best_score}
-            fields |= verdicts[row]._asdict() | {"nearest": nearest.get(row)}
+            fields |= with_history_note(engine, verdicts[row])._asdict() | {
+                "nearest": nearest.get(row)
+            }
         fields |= {"settings": settings[row], "schema": context.schema, "values": known[row].copy()}
         results.append(Recourse(label, **fields))
     return results

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recourse_graph.messages import show
+from recourse_graph.messages import listing, show
 from recourse_graph.planning.engine import Engine
 from recourse_graph.planning.solve import Request, solve
 from recourse_graph.results.answer import Cause
@@ -124,6 +124,16 @@ def explain(
         else _unblocked(context, starts[i], best_score)
         for i, best_score in enumerate(best_scores)
     ]
+
+
+def with_history_note(engine: Engine, verdict: Verdict) -> Verdict:
+    """Say where a column's name alone is why it cannot change."""
+    named = [rule.column for rule in engine.fitted.learned if rule.kind == "history"]
+    named = [name for name in named if name in verdict.blocking or not verdict.blocking]
+    if verdict.cause != "rules" or not named:
+        return verdict
+    note = f" By its name, each of {listing(named, 3)} is the past or a count, and so no action"
+    return verdict._replace(reason=f"{verdict.reason}{note} unless it is in mutable or free.")
 
 
 def _ruled(own: CompiledRules, measured: Iterable[Hashable]) -> list[Hashable]:
