@@ -188,6 +188,10 @@ def test_the_past_and_counts_are_no_actions_unless_the_rules_say_so():
     assert "unless it is in mutable or free" in planner.plan(patient).reason
     rules = Constraints(mutable=["*_count"])
     assert planner.plan(patient, constraints=rules).plans[0].changed == ["GCS_count"]
+    planner = RecoursePlanner(
+        planner.model, (None, 3), constraints=FIXED, derived={"GCS_count": None}
+    )
+    assert planner.fit(table).plan(patient).plans
 
 
 def test_an_extreme_of_finer_records_widens_to_hold_the_new_value():
@@ -346,6 +350,8 @@ def test_formulas_mean_what_they_do_in_pandas(text):
         ({"ShockIndex": "eval('HR')"}, "no function 'eval'"),
         ({"ShockIndex": "HR.real"}, "cannot hold"),
         ({"ShockIndex": "1 + (" * 90 + "HR" + ")" * 90}, "nested too deeply"),
+        ({"ShockIndex": "(0 < 1 < " * 45 + "HR" + ")" * 45}, "nested too deeply"),
+        ({"ShockIndex": lambda t: t.HR - t.HR.mean()}, "'ShockIndex'.*depends on the other rows"),
         ({"ShockIndex": "1 + lag(HR, 1)"}, "whole formula"),
         ({"ShockIndex": 3}, "expected text, a function or None"),
         ({"ShockIndex": lambda t: t.Pulse}, "'ShockIndex'.*AttributeError"),
@@ -414,9 +420,48 @@ def test_dummies_change_as_one_category(drop_first, method):
         [action] = recourse.plans[0].actions
         assert (action.feature, action.end[:-1]) == ("Ward", "Ward_")
         assert recourse.plans[0].states.filter(like="Ward").iloc[-1].sum() == 1
-    for rules in Constraints(immutable=["Ward_c"]), Constraints(mutable=["HR", "Ward_c"]):
-        assert planner.plan(table[~labels][:1], constraints=rules).blocking == ("Ward",)
-    assert planner.plan(table[~labels][:1], constraints=Constraints(mutable=["Ward_*"])).plans
+    in_b = table[table["Ward_b"]][:1]
+    for rules, end in (
+        (Constraints(immutable=["Ward_c"]), "Ward_f"),
+        (Constraints(decrease_only=["Ward_f"]), "Ward_c"),
+        (Constraints(mutable=["Ward_b", "Ward_f"]), "Ward_f"),
+        (Constraints(mutable=["Ward_*"], immutable=["Ward_f"]), "Ward_c"),
+        (Constraints(increase_only=["Ward_b"]), None),
+        (Constraints(immutable=["Ward_*"]), None),
+    ):
+        plans = planner.plan(in_b, method=method, constraints=rules).plans
+        assert [plan.actions[0].end for plan in plans] == [end] * bool(end)
+
+
+@pytest.mark.parametrize(
+    "rules", [Constraints(mutable=["Vent", "HR"]), Constraints(decrease_only=["Vent"])], ids=str
+)
+def test_a_treatment_that_the_rules_let_change_is_no_flag_for_its_settings(rules):
+    on = BASE.GCS < 10
+    table = BASE[["HR"]].assign(Vent=on * 1, PEEP=BASE.Temp.where(on) - 30)
+    planner = RecoursePlanner(lambda t: t.Vent, (None, 0), constraints=rules).fit(table)
+    assert planner.plan(table[on][:1]).plans[0].changed == ["Vent"]
+
+
+def test_a_function_that_rejects_a_row_costs_no_other_patient_their_plan():
+    def band(table):
+        return (table.HR // 20).astype(int)
+
+    table = BASE.assign(Band=band)
+    planner = RecoursePlanner(
+        lambda t: t.Band, (None, 3), constraints=FIXED, derived={"Band": band}
+    )
+    people = table.query("HR > 100")[:3].assign(HR=lambda t: [np.nan, *t.HR[1:]])
+    assert [r.status for r in planner.fit(table).plan_many(people)] == [
+        "not_found",
+        "found",
+        "found",
+    ]
+
+
+def test_an_own_plan_on_which_a_formula_is_undefined_is_broken():
+    review = fitted().check_endpoint(PEOPLE[:1], {"SysBP": 0})
+    assert any("blank a value, as here of ShockIndex" in text for _, text in review.broken)
 
 
 @pytest.mark.parametrize(

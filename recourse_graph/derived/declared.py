@@ -79,6 +79,9 @@ def _sources_of(function: Callable[[Any], Any], j: int, sample: Sample) -> list[
     derived = Derived(schema.names[j], function, (), "")
     rows = sample.values[rng.integers(len(sample.values), size=PROBED_ROWS)]
     usual, sources = expected_values(derived, schema, rows), []
+    apart = [expected_values(derived, schema, part) for part in np.split(rows, [1, 2, 3, 20])]
+    if not np.allclose(np.concatenate(apart), usual, equal_nan=True):
+        raise ValueError("a row's value depends on the other rows. Use figures kept from training.")
     for source, cells in enumerate(sample.values.T):
         altered = rows.copy()  # each distinct value is as likely, so that rare ones are tried
         altered[:, source] = rng.choice(np.unique(cells), len(rows))

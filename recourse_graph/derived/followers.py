@@ -74,7 +74,7 @@ class Followers:
                 rows[:, j]
             )
             if moved.any():
-                values = expected_values(stage, self.schema, rows[moved])
+                values = self._call(stage, rows[moved])
                 lacking = np.isnan(rows[moved][:, sources]).any(axis=1)
                 instead = np.where(lacking, rows[moved, j], np.nan)
                 rows[moved, j] = np.where(np.isfinite(values), values, instead)
@@ -98,10 +98,7 @@ class Followers:
         problems: dict[int, str] = {}
         for own in self.derived if len(rows) else ():
             j, program = self._place(own.column), self._programs.get(own.column)
-            if program is None:
-                expected = expected_values(own, self.schema, rows)
-            else:
-                expected = formula_values(program, rows)
+            expected = self._call(own, rows) if program is None else formula_values(program, rows)
             for row in np.flatnonzero(np.abs(rows[:, j] - expected) > own.slack).tolist():
                 if np.isfinite(expected[row]) and not self._is_unsure(own, rows[row]):
                     held, due = map(self.schema.columns[j].label, (rows[row, j], expected[row]))
@@ -121,6 +118,16 @@ class Followers:
             wrong = differs(states[:, j], states[0, j]) & (np.abs(states - followed)[:, j] > slack)
             found += [(step, own) for step in np.flatnonzero(wrong)[:1].tolist()]
         return found
+
+    def _call(self, derived: Derived, rows: np.ndarray) -> np.ndarray:
+        """A user's function; NaN for the rows that it rejects, which halving the batch finds."""
+        try:
+            return expected_values(derived, self.schema, rows)
+        except (ValueError, TypeError, ArithmeticError, LookupError):
+            halves = np.array_split(rows, 2) if len(rows) > 1 else ()
+            return np.concatenate(
+                [self._call(derived, half) for half in halves] or [np.full(1, np.nan)]
+            )
 
     def _is_unsure(self, derived: Derived, row: np.ndarray) -> bool:
         return any(low < row[self._place(name)] < high for name, low, high in derived.unsure)

@@ -91,7 +91,20 @@ def read_formula(text: str, column: int, schema: Schema) -> Formula:
         order = numbers.argsort()
         middles = (numbers[order] + np.roll(numbers[order], 1)) / 2
         code += _table(op.GRADE, [-np.inf, *middles[1:]], order.tolist())
+    if _depth(code) > op.DEEPEST:
+        raise ValueError("it is nested too deeply.")
     return Formula(code, tuple(reader.sources), window)
+
+
+def _depth(code: Code) -> int:
+    """The most values that it holds on the stack at once."""
+    at = held = most = 0
+    while at < len(code):
+        operation, argument = code[at]
+        held += (operation <= op.START) - (operation >= op.ADD)
+        at += 1 + (int(argument) if operation in (op.GRADE, op.INTERPOLATE) else 0)
+        most = max(most, held)
+    return most
 
 
 def _table(operation: int, xs: Sequence[float], ys: Sequence[float]) -> Code:
@@ -103,7 +116,6 @@ class _Reader:
         self.schema = schema
         self.quoted: dict[str, str] = {}
         self.sources: dict[int, None] = {}
-        self.depth = 0
 
     def set_aside(self, match: re.Match[str]) -> str:
         word = PLACEHOLDER.format(len(self.quoted))
@@ -181,12 +193,7 @@ class _Reader:
 
     def joined(self, operation: int, nodes: Sequence[ast.expr]) -> Code:
         first = self.code(nodes[0])
-        self.depth += 1
-        if self.depth > op.DEEPEST - 4:
-            raise ValueError("it is nested too deeply.")
-        rest = [row for node in nodes[1:] for row in (*self.code(node), (operation, 0))]
-        self.depth -= 1
-        return first + rest
+        return first + [row for node in nodes[1:] for row in (*self.code(node), (operation, 0))]
 
     def code(self, node: ast.expr) -> Code:
         match node:

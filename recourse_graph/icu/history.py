@@ -15,7 +15,7 @@ PAST = re.compile(
 # These are plain words too, as in "mean radius", so they count only in certain places.
 SUMMARY = (
     r"(min|max|minimum|maximum|lowest|highest|worst|first|mean|avg|average|median|sum|std|sd|stdev"
-    r"|var|variance|range|slope|trend|delta|diff|change|measured|count|cnt|n|num)"
+    r"|var|variance|range|slope|trend|delta|diff|change|measured|count|cnt|n)"
 )
 DURATION = r"\d+ (h|hrs?|hours?|d|days?)"
 SUMMARISED = re.compile(rf". {SUMMARY}( \d+)?$|^(?=.*\b{SUMMARY}\b)(?=.*\b{DURATION}\b)")
@@ -39,4 +39,4 @@ def _is_history(name: str, known: set[str]) -> bool:
     if PAST.search(words) or SUMMARISED.search(words) or re.search(r"\bt-\d|_t-\d", name):
         return True
     is_measured = bare(rest) in known or any(variable.units for variable in meanings(rest))
-    return bool(re.fullmatch(SUMMARY, first)) and is_measured
+    return bool(re.fullmatch(f"{SUMMARY}|num", first)) and is_measured

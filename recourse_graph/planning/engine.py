@@ -18,6 +18,7 @@ from recourse_graph.model.trees import read_forest
 from recourse_graph.model.trees.walk import Forest, TreeWalker
 from recourse_graph.planning.fit import Fitted, found_dummies, own_rules
 from recourse_graph.planning.options import Options
+from recourse_graph.results.wording import joined
 from recourse_graph.rules.companions import Companions, find_companions
 from recourse_graph.rules.compiling import CompiledRules, RuleCompiler
 from recourse_graph.rules.constraints import Constraints
@@ -31,7 +32,7 @@ from recourse_graph.rules.learning import (
 from recourse_graph.rules.ranges import Guidance, learn_ranges, no_guidance
 from recourse_graph.search.context import Cache, Context
 from recourse_graph.search.order import ORDER_SAMPLE, OrderData
-from recourse_graph.table.schema import Schema
+from recourse_graph.table.schema import NO_FLAG, Schema
 
 CHECKED_NODES = 4096  # which are in random order; the trees, or a model being loaded, must match
 
@@ -106,11 +107,11 @@ class Engine:
         own = given or self.options.constraints or Constraints()
         ranges = () if goal is None else self.context(goal).guidance.ranges
 
-        def joined() -> Constraints:
+        def with_all() -> Constraints:
             named = own_rules(own, self.fitted.schema, self.options)
             return with_learned(named, self.fitted.learned, self._links, ranges, self._companions)
 
-        return self._in_force.get((repr(own), goal), joined)
+        return self._in_force.get((repr(own), goal), with_all)
 
     def learned_rules(self) -> LearnedRules:
         schema, rules = self.fitted.schema, self.in_force(None, self.goal)
@@ -118,8 +119,8 @@ class Engine:
         learned = LearnedRules(applicable(self.fitted.learned, own))
         learned.derived = sorted(self.fitted.derived, key=lambda d: schema.names.index(d.column))
         learned.levels = [
-            f"{name} is one category, with the dummies {', '.join(map(str, members))}."
-            for name, members in found_dummies(schema, self.options).items()
+            f"{name} is one category, with the dummies {joined(n for n in levels if n != NO_FLAG)}."
+            for name, levels in found_dummies(schema, self.options).items()
         ]
         graded = (c.name for c in schema.columns if c.graded and not c.computed)
         learned.levels += [f"{name} is a grade, and stays on its levels." for name in graded]

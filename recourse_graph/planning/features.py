@@ -88,9 +88,10 @@ def with_derived(
         return features, []
     sample, names = Sample(features.schema, features.measured, stays), features.schema.names
     own = for_table(options.constraints or Constraints(), names, {})
+    ruled = _ruled_by_value(options, names)
     dummies: Mapping[Hashable, Sequence[Hashable]] = {}
     if options.learn_rules:
-        apart = {*options.derived, *own.free, *_ruled_by_value(options, names), *own.costs}
+        apart = {*options.derived, *own.free, *ruled, *own.costs}
         if dummies := find_dummies(sample, features.values, apart):
             features = _encoded(with_one_hot(features.schema, dummies, source), source)
             sample, names = Sample(features.schema, features.measured, stays), features.schema.names
@@ -98,7 +99,9 @@ def with_derived(
     if options.learn_rules:
         own = for_table(options.constraints or Constraints(), names, dummies)
         measured = {*options.derived, *own.free}
-        derived = find_derived(sample, derived, measured, own.mutable, history_columns(names))
+        derived = find_derived(
+            sample, derived, measured, own.mutable, ruled, history_columns(names)
+        )
         graded = [j for j in scaled_grades(features.schema, sample) if names[j] not in own.free]
     computed = {own.column for own in derived}
     columns = tuple(

@@ -1,6 +1,7 @@
 """From the user's table and model to all that planning needs."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ from recourse_graph.rules.learning import (
 )
 from recourse_graph.rules.naming import for_table
 from recourse_graph.table.grid import Grid, grid_values
-from recourse_graph.table.schema import NO_FLAG, Schema
+from recourse_graph.table.schema import Schema
 from recourse_graph.table.sources import Source, open_table
 
 MOST_ROWS = 20_000_000
@@ -90,7 +91,7 @@ def fit_table(
         scores = _scorer(model, goal, features, source).require(values)
         bar.update()
         learned = learn_rules(schema, measured, stays) if stays and learning else []
-        learned = _with_histories(learned, schema) if options.learn_rules else learned
+        learned = _with_histories(learned, schema, options) if options.learn_rules else learned
         history = build_history(measured, stays, schema.spread, options.random_state)
         bar.update()
         settings = GraphSettings(*(getattr(options, name) for name in GraphSettings._fields))
@@ -114,16 +115,26 @@ def fit_table(
 
 
 def own_rules(given: Constraints | None, schema: Schema, options: Options) -> Constraints:
-    """A user's rules, in the names of the schema's columns."""
-    given = given or Constraints()
-    if other := [name for name in given.derived if name not in options.derived]:
-        raise ValueError(f"derived[{other[0]!r}]: formulas are set in fit; give it to the planner.")
+    """A user's rules as they apply to the schema's columns."""
+    given, at_fit = given or Constraints(), (options.constraints or Constraints()).derived
+    for name, formula in given.derived.items():
+        if formula not in (options.derived.get(name, ()), at_fit.get(name, ())):
+            raise ValueError(f"derived[{name!r}]: formulas are set in fit; give it to the planner.")
+    computed = set(compress(schema.names, schema.is_computed))
+    for kind in ("costs", "min_change"):  # they describe actions
+        if computed.intersection(amounts := getattr(given, kind)):
+            kept: Any = {name: amount for name, amount in amounts.items() if name not in computed}
+            given = replace(given, **{kind: kept})
     return for_table(given, schema.names, found_dummies(schema, options))
 
 
-def found_dummies(schema: Schema, options: Options) -> dict[Hashable, list[Hashable]]:
-    groups = [c for c in schema.columns if c.one_hot and c.name not in options.one_hot]
-    return {c.name: [level for level in c.levels or () if level != NO_FLAG] for c in groups}
+def found_dummies(schema: Schema, options: Options) -> dict[Hashable, tuple[Hashable, ...]]:
+    """The levels of each category that `fit` made of dummies."""
+    return {
+        c.name: c.levels or ()
+        for c in schema.columns
+        if c.one_hot and c.name not in options.one_hot
+    }
 
 
 def _scorer(model: Model, goal: Goal, features: Features, source: Source) -> Scorer:
@@ -141,9 +152,11 @@ def _sure_values(columns: list[np.ndarray], schema: Schema, derived: Sequence[De
     return Grid.of(columns)
 
 
-def _with_histories(learned: list[LearnedRule], schema: Schema) -> list[LearnedRule]:
+def _with_histories(
+    learned: list[LearnedRule], schema: Schema, options: Options
+) -> list[LearnedRule]:
     spoken_for = {rule.column for rule in learned if rule.kind in ("immutable", "clock")}
-    spoken_for.update(compress(schema.names, schema.is_computed))
+    spoken_for.update(compress(schema.names, schema.is_computed), options.derived)
     named = [name for name in history_columns(schema.names) if name not in spoken_for]
     kept = [rule for rule in learned if rule.column not in named]
     return kept + [LearnedRule(name, "history", 0, 0) for name in named]

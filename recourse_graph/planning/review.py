@@ -60,7 +60,9 @@ def review(
 
 def _broken(context: Context, rules: CompiledRules, states: np.ndarray) -> list[tuple[int, str]]:
     found = [(step, rule.sentence) for step, rule in rules.broken(states)]
-    for step, j in np.argwhere(np.diff(np.isnan(states), axis=0)).tolist():
+    for step, j in np.argwhere(
+        np.diff(np.isnan(context.followers.of_plan(states)), axis=0)
+    ).tolist():
         name = context.schema.names[j]
         found.append((step + 1, f"A plan cannot fill in or blank a value, as here of {name}."))
     for step, derived in context.followers.overruled(states):

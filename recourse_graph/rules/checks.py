@@ -80,7 +80,8 @@ def joint_breaches(
             )
         for term in range(first, last if triggered else first):
             was = _outside(terms, spans, term, before)
-            count += min(was, _outside(terms, spans, term, prepared)) > 0
+            at_once = terms[term, 0] == column and rules.nominal[column]  # a level has no stages
+            count += (was if at_once else min(was, _outside(terms, spans, term, prepared))) > 0
     elif kind == FORBIDDEN:
         for term in range(first, last):
             depth = _outside(terms, spans, term, after)

@@ -218,8 +218,6 @@ class RuleCompiler:
                 f"{where}: no rule can name {self.schema.names[min(by_function)]!r}, which a "
                 "function computes. Give its formula as text, or limit the columns that it follows."
             )
-        if column.computed and rule.kind in ("costs", "min_change"):
-            return  # they describe actions
         if rule.kind == "companions":
             self.ties += [_tie_row(places, tie) for tie in rule.detail.ties]
         elif rule.kind in ONE_COLUMN:

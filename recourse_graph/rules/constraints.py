@@ -98,7 +98,7 @@ class Constraints:
     learned_ranges, companions : filled in by a planner. They guide its search and refuse no plan
         of your own, so, like `free`, they play no part in `==`.
 
-    In a list of columns, `*` stands for any letters: `immutable=["*_max24"]`.
+    In a list of columns, `*` stands for any letters: `immutable=["history_*"]`.
 
     `left | right` holds the rules of both. Where they differ on a column, `right` wins.
 

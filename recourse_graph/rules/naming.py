@@ -4,7 +4,8 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from recourse_graph.rules.constraints import Constraints, matches
+from recourse_graph.rules.constraints import Constraints, Prerequisite, matches
+from recourse_graph.table.schema import NO_FLAG
 
 LISTS = ("immutable", "mutable", "increase_only", "decrease_only", "free")
 OPPOSITES = {"immutable": "mutable", "increase_only": "decrease_only"}
@@ -22,26 +23,58 @@ def expanded(given: Collection[Hashable], names: Sequence[Hashable]) -> list[Has
 def for_table(
     rules: Constraints, names: Sequence[Hashable], dummies: Mapping[Hashable, Sequence[Hashable]]
 ) -> Constraints:
-    """The rules with patterns expanded, and with `dummies` replaced by their categories.
+    """The rules with patterns expanded, and those on `dummies` restated for their categories.
 
-    A column that is named outright is left out of a pattern that says the opposite. A category
-    changes only if all of its dummies may.
+    A column that is named outright is left out of a pattern that says the opposite. `dummies` holds
+    each category's levels.
     """
     opposites = OPPOSITES | {second: first for first, second in OPPOSITES.items()}
-    group_of = {member: group for group, members in dummies.items() for member in members}
-    changes: dict[str, Any] = {}
+    known = [*names, *(n for levels in dummies.values() for n in levels if n != NO_FLAG)]
+    lists: dict[str, Any] = {}
     for kind in LISTS:
         if given := getattr(rules, kind):
             barred = {*(getattr(rules, opposites.get(kind, kind)) or ())} - {*given}
-            listed = [n for n in expanded(given, [*names, *group_of]) if n not in barred]
-            if kind == "mutable":
-                whole = {g for g, members in dummies.items() if {*members} <= {*listed}}
-                listed = [n for n in listed if n not in group_of or group_of[n] in whole]
-            if kind in ("immutable", "mutable", "free"):
-                listed = [group_of.get(name, name) for name in listed]
-            changes[kind] = listed
-    if "mutable" in changes:
-        changes["mutable"] = [
-            n for n in changes["mutable"] if n not in changes.get("immutable", ())
+            lists[kind] = [name for name in expanded(given, known) if name not in barred]
+    if "mutable" in lists:
+        lists["mutable"] = [n for n in lists["mutable"] if n not in lists.get("immutable", ())]
+    rules = replace(rules, **lists) if lists else rules
+    for category, levels in dummies.items():
+        rules = _for_category(rules, category, levels)
+    return rules
+
+
+def _for_category(
+    rules: Constraints, category: Hashable, levels: Sequence[Hashable]
+) -> Constraints:
+    """A dummy that cannot rise is a level not to enter; if it cannot fall, one not to leave."""
+    members = {*levels} - {NO_FLAG}
+    if not any(members.intersection(getattr(rules, kind) or ()) for kind in LISTS):
+        return rules
+    listed = rules.mutable is None or category in rules.mutable
+    fixed = {
+        n for n in members if n in rules.immutable or not (listed or n in (rules.mutable or ()))
+    }
+    changes: dict[str, Any] = {
+        kind: [name for name in own if name not in members]
+        for kind in LISTS
+        if (own := getattr(rules, kind)) is not None
+    }
+    changes["free"] += [category] * bool(members.intersection(rules.free))
+    if fixed == members or category in rules.immutable:
+        changes["immutable"].append(category)
+        if rules.mutable is not None:
+            changes["mutable"] = [name for name in changes["mutable"] if name != category]
+        return replace(rules, **changes)
+    if rules.mutable is not None:
+        changes["mutable"].append(category)
+    if closed := fixed | members.intersection(rules.decrease_only):
+        barred = ({category: {level}} for level in levels if level in closed)
+        changes["forbidden"] = [*rules.forbidden, *barred]
+    if (kept := fixed | members.intersection(rules.increase_only)) and (left := {*levels} - kept):
+        changes["prerequisites"] = [
+            *rules.prerequisites,
+            Prerequisite(category, None, {category: left}),
         ]
-    return replace(rules, **changes) if changes else rules
+    elif kept:
+        changes["forbidden"] = [*rules.forbidden, *({category: {level}} for level in levels)]
+    return replace(rules, **changes)

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Hashable, Sequence
 
+import numpy as np
+
 from recourse_graph.derived.columns import Derived
 from recourse_graph.derived.finding.found import Found
 from recourse_graph.derived.finding.functions import find_functions, find_missing_flags
@@ -13,16 +15,18 @@ from recourse_graph.derived.sample import Sample
 
 def find_derived(
     sample: Sample, declared: Sequence[Derived], measured: Collection[Hashable],
-    mutable: Collection[Hashable] | None, histories: Collection[Hashable],
+    mutable: Collection[Hashable] | None, ruled: Collection[Hashable],
+    histories: Collection[Hashable],
 ) -> list[Derived]:  # fmt: skip
     """The declared columns, and those found.
 
-    No `measured` column is taken as computed, and a `mutable` one only if no other will do.
-    `histories` are no actions in any case.
+    No `measured` column is taken as computed, and a `mutable` one only if no other will do. A rule
+    says how those that are `ruled` may change. `histories` are no actions in any case.
     """
     found = Found(sample, declared, measured, mutable)
-    # Simpler explanations come first.
-    for find in find_missing_flags, find_functions, find_windows, find_identities, find_scores:
-        find(found)
-    find_extremes(found, histories)
+    with np.errstate(all="ignore"):  # a formula that overflows is not found
+        find_missing_flags(found, ruled)
+        for find in find_functions, find_windows, find_identities, find_scores:  # simplest first
+            find(found)
+        find_extremes(found, histories)
     return list(found.derived.values())

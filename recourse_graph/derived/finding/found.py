@@ -32,13 +32,18 @@ class Found:
         self.derived[j], self._sources[j], self.open[j] = derived, sources, False
 
     def may_follow(self, j: int, sources: Iterable[int]) -> bool:
-        """Whether column j is still unexplained, and none of the sources follows it."""
+        """Whether column j is still unexplained, and none of the sources follows it.
+
+        Nor may that freeze a column which the user lets change, while its sources cannot.
+        """
         waiting, seen = list(sources), set()
         while waiting:
             if (source := waiting.pop()) not in seen:
                 seen.add(source)
                 waiting += self._sources.get(source, ())
-        return bool(self.open[j]) and j not in seen
+        names = self.schema.names
+        frozen = names[j] in self.mutable and not any(names[s] in self.mutable for s in seen)
+        return bool(self.open[j]) and j not in seen and not frozen
 
     def proves(self, agreement: Agreement) -> bool:
         derived = agreement.derived

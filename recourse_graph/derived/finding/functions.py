@@ -1,7 +1,7 @@
 """Functions of one column: a scaled copy, a log, a grade, a threshold flag, a missing flag."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -25,16 +25,18 @@ FORMS: dict[str, Callable[[Any], Any]] = {
 }  # fmt: skip
 
 
-def find_missing_flags(found: Found) -> None:
+def find_missing_flags(found: Found, apart: Collection[Hashable] = ()) -> None:
+    """Those `apart` are actions: PEEP is missing without ventilation, which is no flag for that."""
     sample, names = found.sample, found.schema.names
     gaps = np.isnan(sample.numbers)
     gappy = np.flatnonzero(gaps.any(axis=1))
     flags = found.open & (sample.n_levels == 2) & ~gaps.any(axis=1)
+    flags &= [name not in apart for name in names]
     for j in np.flatnonzero(flags & gaps.any()).tolist():
         low, high = sample.numbers[j].min(), sample.numbers[j].max()
         alike = (gaps[gappy] == (sample.numbers[j] == high)).mean(axis=1)
         clear = np.maximum(alike, 1 - alike)
-        if clear.max() < FORMULA_SHARE:
+        if clear.max() < FORMULA_SHARE or not found.may_follow(j, [gappy[clear.argmax()]]):
             continue
         name, flags_gaps = names[gappy[clear.argmax()]], alike[clear.argmax()] > 0.5
         steps = [high - low, low] if flags_gaps else [low - high, high]

@@ -8,7 +8,7 @@ import numpy as np
 
 from recourse_graph.derived.finding.chance import Chance
 from recourse_graph.derived.finding.found import Found
-from recourse_graph.derived.finding.functions import find_functions, find_missing_flags
+from recourse_graph.derived.finding.functions import MOST_GRADES, find_functions, find_missing_flags
 from recourse_graph.derived.sample import Sample
 from recourse_graph.table.schema import Schema
 
@@ -16,7 +16,6 @@ from recourse_graph.table.schema import Schema
 CHANCE_OVERLAP = 12.0
 # Flags that merely go against each other share none either, so among many more are needed.
 PER_NEIGHBOUR, PER_PAIR = 3.0, 10.0  # times the log of the pairs that are side by side, or of all
-MOST_GRADES = 20
 ROWS_A_GRADE = 10
 
 
