@@ -185,7 +185,7 @@ def test_the_past_and_counts_are_no_actions_unless_the_rules_say_so():
     patient = table.query("GCS_count == 6")[:1]
     assert "GCS_count is no action" in str(planner.learned_rules)
     assert planner.plan(patient).blocking == ("GCS_count",)
-    assert "unless it is in mutable or free" in planner.plan(patient).reason
+    assert "unless listed in mutable or free" in planner.plan(patient).reason
     rules = Constraints(mutable=["*_count"])
     assert planner.plan(patient, constraints=rules).plans[0].changed == ["GCS_count"]
     planner = RecoursePlanner(
@@ -200,6 +200,20 @@ def test_an_extreme_of_finer_records_widens_to_hold_the_new_value():
     planner = RecoursePlanner(lambda t: t.HR, (None, 75), constraints=FIXED).fit(table)
     states = planner.plan(table.query("HR > 100")[:1]).plans[0].states
     assert states.HR_min24.iloc[-1] == states.HR.iloc[-1] <= 75
+
+
+def test_windows_follow_in_a_standardised_table():
+    raw = TABLE[["HR", "SysBP", "GCS", *windows(BASE)]]
+    table = (raw - raw.mean()) / raw.std()
+    planner = RecoursePlanner(
+        lambda t: t.HR + t.GCS - t.SysBP, (1.5, None), constraints=Constraints()
+    ).fit(table, **STAYS)
+    for recourse in planner.plan_many(table.loc[PEOPLE.index[:10]].query("HR + GCS - SysBP < 1")):
+        states = recourse.plans[0].states * raw.std() + raw.mean()
+        truth = recomputed(
+            TABLE.loc[[recourse.label] * len(states)].reset_index(drop=True).assign(**states)
+        )
+        pd.testing.assert_frame_equal(states, truth[list(raw)], check_dtype=False, atol=1e-3)
 
 
 def test_a_patient_who_contradicts_a_formula_is_told_so():

@@ -89,6 +89,28 @@ def test_a_few_wrong_rows_and_rounded_sources_hide_nothing():
     assert set(found(table)) == {"Index", "MAP"}
 
 
+@pytest.mark.parametrize("name", ["ratio of gappy labs", "BMI", "rounded ratio", "mean pressure"])
+def test_rounding_shows_the_computed_end_wherever_it_stands(name):
+    table = BASE.assign(Weight=BASE.Weight.round(), BUN=BASE.BUN * 2)
+    assert set(found(table.assign(new=FORMULAS[name][0]).iloc[:, ::-1])) == {"new"}
+
+
+def test_formulas_are_found_in_a_table_whose_gaps_were_filled_afterwards():
+    table = BASE.drop(columns="Unit").assign(
+        ratio=BASE.BUN / BASE.Creatinine, log=np.log(BASE.Platelets)
+    )
+    assert {c: d.words for c, d in found(table.fillna(table.median())).items()} == {
+        "ratio": "BUN / Creatinine",
+        "log": "log(Platelets)",
+    }
+
+
+def test_a_small_grade_is_not_held_by_a_larger_amount():
+    table = BASE.assign(renal=grade(BASE.Creatinine, [1.2, 2, 3.5, 5]))
+    spread = np.random.default_rng(0).geometric(0.1, len(BASE)) + table.renal - 1
+    assert set(found(table.assign(SysBP_range6=spread))) == {"renal"}
+
+
 def test_mutable_says_which_end_of_an_identity_is_measured():
     table = BASE.assign(Pulse=BASE.SysBP - BASE.DiaBP)
     [derived] = found(table, Constraints(mutable=["DiaBP", "Pulse"])).values()
@@ -114,6 +136,14 @@ WINDOWS = {
     "max": (rolling("Creatinine", 6, "max"), "the maximum of Creatinine over 6 rows"),
     "mean": (lambda t: rolling("GCS", 3, "mean")(t).round(1), "the mean of GCS over 3 rows"),
     "sum": (rolling("DiaBP", 2, "sum"), "the sum of DiaBP over 2 rows"),
+    "scaled sum": (
+        lambda t: 6 * rolling("Weight", 4, "sum")(t),
+        "the sum of Weight over 4 rows, rescaled,",
+    ),
+    "scaled max": (
+        lambda t: (rolling("Temp", 3, "max")(t) - 37.31) / 0.77,
+        "the maximum of Temp over 3 rows, rescaled,",
+    ),
     "running max": (lambda t: by_stay(t.Na).cummax(), "the maximum of Na so far"),
     "running sum": (lambda t: by_stay(t.Cl).cumsum(), "the sum of Cl so far"),
     "running mean": (rolling("HCO3", 99, "mean"), "the mean of HCO3 so far"),
@@ -135,7 +165,7 @@ def test_windows_are_found_in_any_order_and_under_any_names():
 
 
 def test_windows_are_found_among_rows_that_were_dropped_or_have_no_times():
-    names = ["lag", "change", "min", "mean"]
+    names = ["lag", "change", "min", "mean", "running sum"]
     table = BASE.assign(**{name: WINDOWS[name][0] for name in names})
     assert set(found(table, groups=STAYS["groups"])) == set(names)
     kept = table.dropna().sample(frac=0.85, random_state=0)
@@ -227,7 +257,7 @@ def test_names_mark_the_past_and_counts_but_not_plain_measurements():
     past = (
         "HR_max24 hr_mean MAP_min_24h Lactate_prev BUN_lag2 creatinine_baseline GCS_count "
         "n_lactate min_map heartRateMax mean_hr sbp_std_6h lactate_delta WBC_missing "
-        "hours_since_lactate num_measurements HR(t-1) temp_mean_last_24_hours"
+        "hours_since_lactate num_measurements HR(t-1) temp_mean_last_24_hours WBC_peak MAP_24h"
     )
     plain = (
         "HR MAP mean_bp MeanBP abp_mean platelet_count wbc_count lymphocyte_count urine_ml_min "

@@ -10,6 +10,7 @@ from recourse_graph.derived.columns import Derived, expected_values
 from recourse_graph.derived.finding.windows import earlier_values
 from recourse_graph.derived.followers import in_order
 from recourse_graph.derived.formulas import Window, read_formula
+from recourse_graph.derived.program import formula_values
 from recourse_graph.derived.sample import Sample
 from recourse_graph.messages import show
 from recourse_graph.tuning import DECLARED_SHARE
@@ -40,7 +41,7 @@ def read_declared(
         if window and (own := _window_values(window, j, sample)) is not None:
             miss = np.abs(own - sample.numbers[j])
             expected, tried = own, ~np.isnan(miss)
-            near = miss <= sample.noise(j) + sample.fine_ticks[[j, window.source]].sum()
+            near = miss <= sample.noise(j) + 1.5 * sample.fine_ticks[j]
         elif window and not _may_summarise(window, j, sample):
             faults.append(f"derived[{name!r}]: the column does not rise with its source.")
         if not window and not tried.any():
@@ -62,15 +63,21 @@ def _window_values(window: Window, j: int, sample: Sample) -> np.ndarray | None:
     """A lag or change by its rows. Other windows may rest on finer records than the table's."""
     if window.kind not in ("lag", "change") or not window.rows or not sample.timed:
         return None
-    earlier = earlier_values(sample, window.source, window.rows)
-    return earlier if window.kind == "lag" else sample.numbers[window.source] - earlier
+    now = _present_values(window, j, sample)
+    earlier = earlier_values(sample, now, window.rows)
+    return earlier if window.kind == "lag" else now - earlier
 
 
 def _may_summarise(window: Window, j: int, sample: Sample) -> bool:
     if window.kind not in ("rolling_mean", "rolling_sum"):
         return True
-    pair = pd.DataFrame(sample.numbers[[j, window.source]].T)
-    return not pair.corr().iloc[0, 1] < LEAST_CORRELATION
+    present = pd.Series(_present_values(window, j, sample))
+    return not present.corr(pd.Series(sample.numbers[j])) < LEAST_CORRELATION
+
+
+def _present_values(window: Window, j: int, sample: Sample) -> np.ndarray:
+    program = np.array([(j, len(window.source)), *window.source], np.float64)
+    return formula_values(program, np.ascontiguousarray(sample.values))
 
 
 def _sources_of(function: Callable[[Any], Any], j: int, sample: Sample) -> list[int]:

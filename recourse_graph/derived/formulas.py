@@ -4,8 +4,9 @@ import ast
 import keyword
 import math
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import reduce
+from itertools import accumulate
 from numbers import Real
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -44,7 +45,7 @@ PLACEHOLDER = "__column_{}"
 
 class Window(NamedTuple):
     kind: str  # one of WINDOWS
-    source: int
+    source: Code  # what it is a window of
     rows: int | None
 
 
@@ -96,15 +97,18 @@ def read_formula(text: str, column: int, schema: Schema) -> Formula:
     return Formula(code, tuple(reader.sources), window)
 
 
+def _operations(code: Code) -> Iterator[int]:
+    """The rows that are operations, and not the knots of a table."""
+    at = 0
+    while at < len(code):
+        yield at
+        at += 1 + (int(code[at][1]) if code[at][0] in (op.GRADE, op.INTERPOLATE) else 0)
+
+
 def _depth(code: Code) -> int:
     """The most values that it holds on the stack at once."""
-    at = held = most = 0
-    while at < len(code):
-        operation, argument = code[at]
-        held += (operation <= op.START) - (operation >= op.ADD)
-        at += 1 + (int(argument) if operation in (op.GRADE, op.INTERPOLATE) else 0)
-        most = max(most, held)
-    return most
+    operations = [code[at][0] for at in _operations(code)]
+    return max(accumulate((own <= op.START) - (own >= op.ADD) for own in operations))
 
 
 def _table(operation: int, xs: Sequence[float], ys: Sequence[float]) -> Code:
@@ -161,21 +165,25 @@ class _Reader:
             case ast.Call(ast.Name(kind), [source, *size], []) if kind in WINDOWS:
                 rows = self.numbers(size)
                 if len(rows) > 1 or any(n < 1 or n % 1 for n in rows):
-                    raise ValueError(f"{kind} takes a column, and a whole number of rows.")
+                    raise ValueError(f"{kind} takes a value, and a whole number of rows.")
                 if kind == "rolling_mean" and not rows:
                     raise ValueError("rolling_mean needs its rows, as in rolling_mean(HR, 4).")
-                return Window(kind, self.place(self.name(source)), int(rows[0]) if rows else None)
+                return Window(kind, self.code(source), int(rows[0]) if rows else None)
         return None
 
     def window_code(self, window: Window, column: int) -> Code:
         """A plan replaces the present value, and the window's other rows stay as they were."""
         own = self.value(column, op.START)
         if window.kind in ("lag", "past"):
+            self.sources.clear()
             return own
-        now = self.value(window.source)
+        now = window.source
         if window.kind in ("rolling_min", "rolling_max"):
             return [*own, *now, (op.MIN if window.kind == "rolling_min" else op.MAX, 0)]
-        shift = [*now, *self.value(window.source, op.START), (op.SUBTRACT, 0)]
+        then = now.copy()
+        for at in _operations(now):
+            then[at] = (op.START, now[at][1]) if now[at][0] == op.VALUE else now[at]
+        shift = [*now, *then, (op.SUBTRACT, 0)]
         rows = (window.rows or 1) if window.kind == "rolling_mean" else 1
         return [*own, *shift, (op.NUMBER, rows), (op.DIVIDE, 0), (op.ADD, 0)]
 
@@ -247,7 +255,9 @@ class _Reader:
             case _, [_, _, *_] if function in OF_SEVERAL:
                 return self.joined(OF_SEVERAL[function], arguments)
         if function in WINDOWS:
-            raise ValueError(f"{function}(...) must be the whole formula.")
+            raise ValueError(
+                f"{function}(...) must be the whole formula; put any factor inside it."
+            )
         if function in FUNCTIONS:
             raise ValueError(f"{function} cannot take these {len(arguments)} arguments.")
         raise ValueError(f"there is no function {function!r}. {suggestion(function, FUNCTIONS)}")

@@ -1,5 +1,6 @@
 """The training rows that formulas are tried on, and how well a formula agrees with them."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +18,8 @@ MOST_ROWS = 20_000
 SCREENED_ROWS = 2_000
 FLOAT32_NOISE = 1e-5  # of a value's size
 COARSE = 0.7  # SD; a column with a wider tick holds grades or flags, which are exact
+ROUNDED_OFF = 0.18  # of a tick; on average, rounding moves a value by a quarter
+FILLED_LEVELS, SPIKE = 20, 1.5  # a column's fewest values; times as common as those beside it
 HAND_ROUNDING = 0.02  # SD; a patient's computed value may have been typed with fewer digits
 
 
@@ -28,10 +31,16 @@ class Agreement(NamedTuple):
     tried: np.ndarray  # the row has both a value and a result
     exact: np.ndarray
     near: np.ndarray  # as near as the rounding of the column and its sources allows
+    rounds: bool = False  # whether the results lie between the column's ticks, or it has none
 
     @property
     def is_exact(self) -> bool:
         return bool(self.exact.sum() >= FORMULA_SHARE * self.tried.sum())
+
+    @property
+    def fit(self) -> int:
+        """1 if it is exact, and 2 if it also `rounds`: a source is regained right on its ticks."""
+        return self.is_exact * (1 + self.rounds)
 
 
 class Sample:
@@ -82,6 +91,25 @@ class Sample:
         return self._commonest[2]
 
     @cached_property
+    def fills(self) -> np.ndarray:
+        """What seems to stand for each column's gaps: a spike at its median, mean or 0; or NaN."""
+        fills = np.full(len(self.screened), np.nan)
+        for j in np.flatnonzero(self.schema.is_number & (self.n_levels > FILLED_LEVELS)):
+            cells = self.screened[j][~np.isnan(self.screened[j])]
+            distinct, counts = np.unique(cells, return_counts=True)
+            at_mean = np.abs(distinct - cells.mean()) < 0.1 * self.schema.spread[j]
+            usable = at_mean | np.isin(distinct, [0, np.median(cells)])
+            top = (counts * usable).argmax()
+            beside = np.delete(counts[max(top - 2, 0) : top + 3], min(top, 2)).max()
+            if usable[top] and counts[top] >= max(SPIKE * beside, FEWEST_TELLING):
+                fills[j] = distinct[top]
+        return fills
+
+    def results(self, cells: np.ndarray) -> np.ndarray:
+        """[columns, rows] without the fills, which no formula gave."""
+        return np.where(cells == self.fills[:, None], np.nan, cells)
+
+    @cached_property
     def ticks(self) -> np.ndarray:
         """The step that each column is rounded to; 0 if it is not."""
         scale = 10.0 ** self.schema.decimals[:, None]
@@ -108,9 +136,11 @@ class Sample:
         derived = replace(unrounded, decimals=int(schema.decimals[j]) if self.ticks[j] else None)
         raw = expected_values(unrounded, schema, self.values)
         expected = raw if derived.decimals is None else raw.round(derived.decimals)
-        tried = ~np.isnan(cells) & np.isfinite(raw)
+        tried = ~np.isnan(cells) & np.isfinite(raw) & (cells != self.fills[j])
         allowed = self.noise(j)
-        found = Agreement(derived, expected, tried, *[np.abs(expected - cells) <= allowed] * 2)
+        exact = tried & (np.abs(expected - cells) <= allowed)
+        rounds = np.abs(raw - cells)[exact].sum() >= ROUNDED_OFF * self.ticks[j] * exact.sum()
+        found = Agreement(derived, expected, tried, exact, exact, bool(rounds))
         if (found.exact == tried).all() or self.ticks[j] > self.fine_ticks[j]:
             return found
         allowed = allowed + self.ticks[j] / 2
@@ -147,7 +177,11 @@ class Sample:
             "rows": int(agreement.tried.sum()),
         }
         counts["slack"] = float(slack)
-        return replace(agreement.derived, **counts | changes)
+        derived = replace(agreement.derived, **counts | changes)
+        if np.isnan(fill := self.fills[j]):
+            return derived
+        around = derived.column, math.nextafter(fill, -math.inf), math.nextafter(fill, math.inf)
+        return replace(derived, unsure=(*derived.unsure, around))
 
     def unsure_below(self, j: int, cuts: np.ndarray) -> list[tuple[Hashable, float, float]]:
         """The stretch before each cut, back to the last value seen, unless no value fits there."""

@@ -14,7 +14,7 @@ PAST = re.compile(
 )
 # These are plain words too, as in "mean radius", so they count only in certain places.
 SUMMARY = (
-    r"(min|max|minimum|maximum|lowest|highest|worst|first|mean|avg|average|median|sum|std|sd|stdev"
+    r"(min|max|minimum|maximum|lowest|highest|worst|peak|nadir|first|mean|avg|average|median|sum|std|sd|stdev"
     r"|var|variance|range|slope|trend|delta|diff|change|measured|count|cnt|n)"
 )
 DURATION = r"\d+ (h|hrs?|hours?|d|days?)"
@@ -37,6 +37,8 @@ def _is_history(name: str, known: set[str]) -> bool:
     if not rest or MEASUREMENT.fullmatch(words):
         return False
     if PAST.search(words) or SUMMARISED.search(words) or re.search(r"\bt-\d|_t-\d", name):
+        return True
+    if bare(re.sub(rf" (last )?{DURATION}$", "", words)) in known - {bare(name)}:
         return True
     is_measured = bare(rest) in known or any(variable.units for variable in meanings(rest))
     return bool(re.fullmatch(f"{SUMMARY}|num", first)) and is_measured

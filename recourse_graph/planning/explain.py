@@ -132,8 +132,8 @@ def with_history_note(engine: Engine, verdict: Verdict) -> Verdict:
     named = [name for name in named if name in verdict.blocking or not verdict.blocking]
     if verdict.cause != "rules" or not named:
         return verdict
-    note = f" By its name, each of {listing(named, 3)} is the past or a count, and so no action"
-    return verdict._replace(reason=f"{verdict.reason}{note} unless it is in mutable or free.")
+    note = f"Names mark {listing(named, 3)} as the past or a count, and so as no action"
+    return verdict._replace(reason=f"{verdict.reason} {note} unless listed in mutable or free.")
 
 
 def _ruled(own: CompiledRules, measured: Iterable[Hashable]) -> list[Hashable]:

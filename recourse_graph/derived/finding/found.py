@@ -54,17 +54,17 @@ class Found:
             j, sources, str(derived.formula)
         )
 
-    def rank(self, j: int, is_exact: bool, *signs: bool) -> tuple[float, ...]:
+    def rank(self, j: int, fit: int, *signs: bool) -> tuple[float, ...]:
         """Of an identity's columns, the highest is taken as computed.
 
-        The user's word comes first. Then a computed column is the one that the formula gives to
-        its last digit, with the most digits; differences cross zero; and it is added last.
+        The user's word comes first. Then a computed column is the one that the formula gives best
+        (`Agreement.fit`), with the most digits; differences cross zero; and it is added last.
         `signs` are the caller's further ones, of which the first outranks the digits.
         """
         column, (first, *others) = self.schema.columns[j], signs
         decimals = column.decimals if self.sample.ticks[j] or column.levels else UNROUNDED
         unlisted = column.name not in self.mutable
-        return unlisted, is_exact, first, decimals, column.low < 0 < column.high, *others, j
+        return unlisted, fit, first, decimals, column.low < 0 < column.high, *others, j
 
     def sources_of(self, j: int) -> list[int]:
         return self._sources.get(j, [])

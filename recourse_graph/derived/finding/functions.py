@@ -63,7 +63,16 @@ def find_functions(found: Found, sources: np.ndarray | None = None) -> None:
     fits = np.outer(levels > 1 if sources is None else sources, found.open & (sample.n_unusual > 2))
     np.fill_diagonal(fits, False)
     fits &= len(sample.values) >= 2 * FEWEST_TELLING
-    run_split(_screen, len(cells), cells, np.argsort(cells, axis=1), free, limits, fits)
+    run_split(
+        _screen,
+        len(cells),
+        cells,
+        sample.results(cells),
+        np.argsort(cells, axis=1),
+        free,
+        limits,
+        fits,
+    )
     # A category and its code are linked instead: either may be the action.
     recoded = fits & fits.T & (levels > 2) & (schema.is_category[:, None] | schema.is_category)
     options = []
@@ -81,15 +90,15 @@ def find_functions(found: Found, sources: np.ndarray | None = None) -> None:
 
 @kernel
 def _screen(
-    begin: int, end: int, cells: np.ndarray, orders: np.ndarray, free: np.ndarray,
-    limits: np.ndarray, fits: np.ndarray,
+    begin: int, end: int, cells: np.ndarray, results: np.ndarray, orders: np.ndarray,
+    free: np.ndarray, limits: np.ndarray, fits: np.ndarray,
 ) -> None:  # fmt: skip
     """Clear [source, column] where the column, along its source, turns or clashes too often."""
     for source in range(begin, end):
         for j in range(len(cells)):
             turns, clashes, rising, last_x, last_y = 0, 0, 0, np.nan, np.nan
             for row in orders[source]:
-                x, y = cells[source, row], cells[j, row]
+                x, y = cells[source, row], results[j, row]
                 if not fits[source, j] or np.isnan(x):
                     break
                 if x == last_x:
@@ -102,22 +111,25 @@ def _screen(
             fits[source, j] &= rising != 0
 
 
-def _function_of(found: Found, source: int, j: int) -> tuple[Derived, bool] | None:
-    """The column as a function of the source, and whether that is exact; None if it is none."""
+def _function_of(found: Found, source: int, j: int) -> tuple[Derived, int] | None:
+    """The column as a function of the source, and its `Agreement.fit`; None if it is none."""
     if not found.chance.is_beaten(j, [source]):
         return None
     sample = found.sample
-    pairs = sample.numbers[[source, j]][:, ~np.isnan(sample.numbers[[source, j]]).any(axis=0)]
+    pairs = sample.numbers[[source, j]]
+    pairs = pairs[:, ~np.isnan(pairs).any(axis=0) & (pairs[1] != sample.fills[j])]
+    if not pairs.size:
+        return None
     ordered = pairs[:, np.lexsort(pairs[::-1])]
     xs, firsts, counts = np.unique(ordered[0], return_index=True, return_counts=True)
     ys = ordered[1, firsts + counts // 2]  # the median at each value
     n_results, has_levels = len(np.unique(ys)), sample.schema.is_category[[source, j]].any()
     may_be_smooth = not has_levels and n_results > 2 and n_results >= min(len(xs), MOST_GRADES + 1)
     if may_be_smooth and (agreement := _closed_form(found, source, j, pairs)):
-        return sample.settled(agreement), agreement.is_exact
+        return sample.settled(agreement), agreement.fit
     is_graded = has_levels or n_results <= MOST_GRADES
     derived = (_grade if is_graded else _curve)(found, source, j, xs, ys)
-    return (derived, bool(is_graded)) if derived else None
+    return (derived, 2 * int(is_graded)) if derived else None
 
 
 def _closed_form(found: Found, source: int, j: int, pairs: np.ndarray) -> Agreement | None:
@@ -144,7 +156,9 @@ def _curve(found: Found, source: int, j: int, xs: np.ndarray, ys: np.ndarray) ->
     formula = f"interpolate({spelt(name)}, {list_text(xs[knots])}, {list_text(ys[knots])})"
     agreement = sample.agreement(j, formula, f"a function of {name}")
     misses = np.abs(agreement.expected - sample.values[:, j])
-    if not sample.bears_out(agreement := agreement._replace(near=misses <= CURVE_ERROR * spread)):
+    if not sample.bears_out(
+        agreement := agreement._replace(near=agreement.tried & (misses <= CURVE_ERROR * spread))
+    ):
         return None
     slack = CLASH * spread + np.abs(steps).max()
     return sample.settled(agreement, unsure=_beyond(name, xs), slack=float(slack))

@@ -27,20 +27,26 @@ def find_identities(found: Found) -> None:
     usable = ~sample.schema.is_category & (sample.n_levels > 1)
     order = np.random.default_rng(0).permutation(len(sample.values))
     numbers = sample.numbers[:, order[: max(2 * SCREENED_ROWS, ROWS_A_COLUMN * len(usable))]]
-    _search(found, numbers, sample.fine_ticks, usable.copy(), logs=False)
+    filled = numbers == sample.fills[:, None]
+    _search(found, numbers, filled, sample.fine_ticks, usable.copy(), logs=False)
     usable &= (sample.n_levels > 2) & ((numbers < 0).mean(axis=1) < 1 - FORMULA_SHARE)
     with np.errstate(all="ignore"):
         positive = np.where(numbers > 0, numbers, np.nan)
         shares = np.nan_to_num(sample.fine_ticks[:, None] / positive)
         ticks = np.sqrt((shares**2).sum(axis=1) / np.maximum((numbers > 0).sum(axis=1), 1))
-    _search(found, np.log(positive), ticks, usable, logs=True)
+    _search(found, np.log(positive), filled, ticks, usable, logs=True)
 
 
 def _search(
-    found: Found, cells: np.ndarray, ticks: np.ndarray, active: np.ndarray, logs: bool
+    found: Found,
+    cells: np.ndarray,
+    filled: np.ndarray,
+    ticks: np.ndarray,
+    active: np.ndarray,
+    logs: bool,
 ) -> None:
     """Take the smallest identities first. Each retires a column that the others stand for."""
-    for columns, rows in _blocks(np.isnan(cells), active.copy()):
+    for columns, rows in _blocks(np.isnan(cells), filled, active.copy()):
         failed: set[tuple[int, ...]] = set()
         while (columns := columns[active[columns]]).size > 1:
             block, before = cells[np.ix_(columns, rows)], active.sum()
@@ -49,24 +55,30 @@ def _search(
             }
             for members in sorted(identities - failed, key=lambda own: (len(own), own)):
                 if active[list(members)].all():
-                    retired = _settle(found, list(members), cells, logs)
+                    retired = _settle(found, list(members), cells, filled, logs)
                     active[retired] = False
                     failed.add(members)
             if active.sum() == before:
                 break
 
 
-def _blocks(gaps: np.ndarray, active: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Columns, and rows that hold them all. A computed column is measured only with its sources."""
+def _blocks(
+    gaps: np.ndarray, filled: np.ndarray, active: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Columns, and rows that hold them all. A computed column is measured only with its sources.
+
+    Where it is `filled` in, one of them was missing.
+    """
     waiting = active & ((~gaps).sum(axis=1) >= 2 * FEWEST_TELLING)
     present = (~gaps).astype(np.float32)
-    together = present @ present.T
+    together = (present * ~filled) @ present.T
     for j in np.argsort(np.diag(together), kind="stable"):
         if waiting[j]:
             columns = np.flatnonzero(active & (together[j] >= FORMULA_SHARE * together[j, j]))
-            rows = np.flatnonzero(~gaps[columns].any(axis=0))
+            rows = np.flatnonzero(~gaps[columns].any(axis=0) & ~filled[j])
             if len(rows) >= 1.5 * len(columns) + FEWEST_TELLING:
-                waiting[columns] &= len(rows) < min(FEWEST_ROWS, gaps.shape[1] / 2)
+                unfilled = filled[np.ix_(columns, rows)].mean(axis=1) <= 1 - FORMULA_SHARE
+                waiting[columns[unfilled]] &= len(rows) < min(FEWEST_ROWS, gaps.shape[1] / 2)
                 yield columns, rows[: max(FEWEST_ROWS, ROWS_A_COLUMN * len(columns))]
 
 
@@ -116,31 +128,36 @@ def _fewest_terms(covariance: np.ndarray, j: int, terms: np.ndarray, allowed: fl
     return enough
 
 
-def _settle(found: Found, members: list[int], cells: np.ndarray, logs: bool) -> list[int]:
+def _settle(
+    found: Found, members: list[int], cells: np.ndarray, filled: np.ndarray, logs: bool
+) -> list[int]:
     """Take one member as computed from the rest; return it, or one that already is computed."""
-    complete = cells[members][:, ~np.isnan(cells[members]).any(axis=0)][:, :SCREENED_ROWS]
+    usable = ~(np.isnan(cells[members]) | filled[members]).any(axis=0)
+    complete = cells[members][:, usable][:, :SCREENED_ROWS]
+    if complete.shape[1] <= len(members):
+        return []
     gaps = np.isnan(found.sample.numbers[members])
     correlations = np.abs(np.corrcoef(complete) - np.eye(len(members)))
     levels = found.sample.n_levels[members]
 
-    def rank(place: int, is_exact: bool) -> tuple[float, ...]:
+    def rank(place: int, fit: int) -> tuple[float, ...]:
         others = np.arange(len(members)) != place
         shares_gaps = (gaps[others].any(axis=0) & ~gaps[place]).mean() <= 1e-3
         unrelated = logs and correlations[np.ix_(others, others)].max() < INDEPENDENT
         sums_grades = levels[others].max() <= min(FEW_GRADES, levels[place] - 1)
-        return found.rank(members[place], is_exact, shares_gaps, unrelated, sums_grades)
+        return found.rank(members[place], fit, shares_gaps, unrelated, sums_grades)
 
     rests = [[other for other in members if other != j] for j in members]
     places = [p for p, j in enumerate(members) if found.may_follow(j, rests[p])]
     explained = [j for j in members if set(found.sources_of(j)) & set(members)]
     best: tuple[tuple[float, ...], Agreement, int] | None = None
-    for place in sorted(places, key=lambda p: rank(p, True), reverse=True)[:MOST_ENDS]:
-        if best and best[0] > rank(place, True):
+    for place in sorted(places, key=lambda p: rank(p, 2), reverse=True)[:MOST_ENDS]:
+        if best and best[0] > rank(place, 2):
             break
         if not found.chance.is_beaten(members[place], rests[place]):
             continue
         agreement = _formula(found, members, place, complete, logs)
-        own = rank(place, agreement.is_exact), agreement, members[place]
+        own = rank(place, agreement.fit), agreement, members[place]
         if found.proves(agreement) and (not best or own[0] > best[0]):
             best = own
     if best is None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recourse_graph.derived.finding.coefficients import simple_fit, sum_text
 from recourse_graph.derived.finding.found import Found
 from recourse_graph.derived.formulas import spelt
 from recourse_graph.derived.sample import Sample
@@ -21,6 +22,9 @@ FURTHEST_BACK = 400  # in any
 SPANS = np.outer([1, 60], [1, 2, 3, 4, 6, 8, 12, 24, 48, 72]).ravel()  # hours, or minutes
 REGULAR = 0.6  # the share of equal intervals from which on a longer one is taken for lost rows
 PROBES, FEWEST_HITS = 48, 12
+FEWEST_STAYS = 5  # in one, the sum of any value that is carried forward is a rescaled clock
+FITTED_ROWS = 1_000
+AS_IT_IS = 1.0, 0.0
 MOST_TRIED = 24  # of a column's windows that pass the probes
 TOUCHING = 0.02  # the least share of rows in which a minimum or maximum is the present value
 
@@ -33,42 +37,95 @@ class Windows(NamedTuple):
     spans: list[float]
 
 
+class _Match(NamedTuple):
+    column: int
+    source: int
+    kind: int
+    window: int
+    scale: tuple[float, float]  # the factor and constant that make the column of the window
+    agreeing: int
+    rows: int
+
+
 def find_windows(found: Found) -> None:
     sample = found.sample
     if (np.diff(sample.stays) != 0).all():
         return
     windows, cells = _list_windows(sample), sample.numbers
-    depth, probes = windows.back[:, : windows.by_rows].max(axis=1, initial=-1), []
-    moved = np.abs(np.diff(cells, axis=1, prepend=np.nan)) > 0
-    for own, is_open in zip(moved & (depth > 0), found.open, strict=True):
-        rows = np.flatnonzero(own & is_open)
-        rows = rows[np.argsort(-depth[rows], kind="stable")][: max(PROBES, len(rows) // 3)]
-        spaced = rows[np.linspace(0, len(rows) - 1, min(PROBES, len(rows))).astype(np.intp)]
-        probes.append(np.pad(spaced, (0, PROBES - len(spaced)), constant_values=-1))
+    depth = windows.back[:, : windows.by_rows].max(axis=1, initial=-1)
+    moved = (np.abs(np.diff(cells, axis=1, prepend=np.nan)) > 0) & (depth > 0)
+    probes = [
+        _probes(own, m & o, depth) for own, m, o in zip(cells, moved, found.open, strict=True)
+    ]
     slack = sample.fine_ticks / 2 + 1e-4 * sample.schema.spread
-    passed = np.full((len(cells), MOST_TRIED, 4), -1)
-    run_split(_screen, len(cells), cells, np.array(probes), windows.back, slack, passed)
-    options = []
+    passed, sources = np.full((len(cells), MOST_TRIED, 4), -1), np.flatnonzero(sample.n_levels > 1)
+    run_split(_screen, len(cells), cells, sources, np.array(probes), windows.back, slack, passed)
+    matches = []
     for j, own in enumerate(passed.tolist()):
         for _, source, kind, window in (entry for entry in own if entry[0] > 0):
-            miss = np.abs(
-                _window_values(cells[source], windows.back[:, window].copy(), kind) - cells[j]
-            )
-            tried, near = ~np.isnan(miss), miss <= slack[j]
-            telling = tried & moved[j] & (depth > 0)
+            held = _window_values(cells[source], windows.back[:, window].copy(), kind)
+            tried = ~np.isnan(held + cells[j])
+            scale, near = _scaled_to(cells[j], held, tried, slack[j])
+            telling = tried & moved[j]
             if (
                 near.sum() >= FORMULA_SHARE * tried.sum()
                 and (near & telling).sum() >= max(FORMULA_SHARE**3 * telling.sum(), FEWEST_TELLING)
-                and (near & (cells[j] != cells[source])).sum() >= FEWEST_TELLING
+                and (near & (held != cells[source])).sum() >= FEWEST_TELLING
+                and len(np.unique(sample.stays[near & telling])) >= FEWEST_STAYS
             ):
-                options.append((j, source, kind, window, int(near.sum()), int(tried.sum())))
-    targets = {option[0] for option in options}
-    options.sort(key=lambda o: (o[1] in targets, round(1 - o[4] / o[5], 3), o[2], -o[5], o[3]))
-    for j, source, kind, window, agreeing, count in options:
-        if found.may_follow(j, [source]):
-            formula, words = _described(sample, windows, source, kind, window)
-            agreement = sample.agreement(j, formula, words)
-            found.add(sample.settled(agreement, agreeing=agreeing, rows=count))
+                match = _Match(j, source, kind, window, scale, near.sum(), tried.sum())
+                if (kind, window) == (CHANGE, 0) and (
+                    held[tried] >= 0
+                ).all():  # it is a running sum
+                    match = _Match(source, j, SUM, windows.by_rows, (1 / scale[0], 0), *match[-2:])
+                matches.append(match)
+    targets = {match.column for match in matches}
+
+    def preference(m: _Match) -> tuple[float, ...]:
+        return (
+            m.source in targets,
+            round(1 - m.agreeing / m.rows, 3),
+            m.scale != AS_IT_IS,
+            m.kind,
+            -m.rows,
+        )
+
+    for match in sorted(matches, key=lambda match: (preference(match), match.window)):
+        if found.may_follow(match.column, [match.source]):
+            agreement = sample.agreement(match.column, *_described(sample, windows, match))
+            found.add(sample.settled(agreement, agreeing=int(match.agreeing), rows=int(match.rows)))
+
+
+def _probes(cells: np.ndarray, moved: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """Rows late in their stays, on which a column is first tried; -1 where there are too few.
+
+    The first two hold a low and a high value. Most are rows where it moved, but only the others
+    show how long a minimum lasts.
+    """
+
+    def late(chosen: np.ndarray, count: int) -> np.ndarray:
+        rows = np.flatnonzero(chosen)
+        rows = rows[np.argsort(-depth[rows], kind="stable")][: max(count, len(rows) // 3)]
+        return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(np.intp)]
+
+    if len(rows := late(moved, PROBES * 3 // 4)) < FEWEST_HITS:
+        return np.full(PROBES, -1)
+    ends = cells[rows[:FEWEST_HITS]].argsort()[[0, -1]]
+    still = late(~moved & (depth > 0) & ~np.isnan(cells), PROBES // 4)
+    rows = np.concatenate([rows[ends], np.delete(rows, ends), still])
+    return np.pad(rows, (0, PROBES - len(rows)), constant_values=-1)
+
+
+def _scaled_to(
+    cells: np.ndarray, held: np.ndarray, tried: np.ndarray, slack: float
+) -> tuple[tuple[float, float], np.ndarray]:
+    """The scale of a window that best gives a column, and the rows in which it does."""
+    near = np.abs(held - cells) <= slack
+    if near.sum() >= FORMULA_SHARE * tried.sum():
+        return AS_IT_IS, near
+    some = np.flatnonzero(tried)[:: tried.sum() // FITTED_ROWS + 1]
+    factor, constant = simple_fit(held[None, some], cells[some])
+    return (factor, constant), np.abs(factor * held + constant - cells) <= 1.2 * slack
 
 
 def find_extremes(found: Found, histories: Collection[Hashable]) -> None:
@@ -80,17 +137,16 @@ def find_extremes(found: Found, histories: Collection[Hashable]) -> None:
     for j in (j for j, name in enumerate(names) if name in histories and found.open[j]):
         both = (~np.isnan(cells - cells[j])).sum(axis=1)
         below, above = (cells < cells[j]).sum(axis=1), (cells > cells[j]).sum(axis=1)
-        holds = np.minimum(below, above) <= (1 - FORMULA_SHARE) * np.maximum(below, above)
-        equal = both - below - above
-        plausible = (
-            holds & (equal >= TOUCHING * both) & (np.maximum(below, above) >= FEWEST_TELLING)
-        )
-        # Two amounts that are both often 0 are equal without being related.
-        shared = {
-            c: len(np.unique(cells[j][cells[c] == cells[j]]))
-            for c in np.flatnonzero(plausible).tolist()
-        }
-        sources = [c for c, n in shared.items() if n > 2 and names[c] not in histories]
+        equal, apart = both - below - above, np.maximum(below, above)
+        holds = np.minimum(below, above) <= (1 - FORMULA_SHARE) * apart
+        plausible = holds & (equal >= TOUCHING * both) & (apart >= FEWEST_TELLING)
+        # A small amount and a large one can meet too, but only at the few values between them.
+        widest = np.maximum(sample.n_levels, sample.n_levels[j])
+        sources = [
+            c for c in np.flatnonzero(plausible).tolist()
+            if len(np.unique(cells[j][cells[c] == cells[j]])) > max(2, widest[c] / 4)
+            and names[c] not in histories
+        ]  # fmt: skip
         source = max(sources, key=equal.__getitem__, default=None)
         if source is not None and found.may_follow(j, [source]):
             kind = MAX if below[source] > above[source] else MIN
@@ -100,13 +156,13 @@ def find_extremes(found: Found, histories: Collection[Hashable]) -> None:
                 found.add(sample.settled(agreement))
 
 
-def earlier_values(sample: Sample, j: int, rows: int) -> np.ndarray:
-    """A column so many rows earlier in the stay; NaN where that row is not in the table."""
-    return np.where(_depths(sample)[0] >= rows, np.roll(sample.numbers[j], rows), np.nan)
+def earlier_values(sample: Sample, cells: np.ndarray, rows: int) -> np.ndarray:
+    """The cells so many rows earlier in the stay; NaN where that row is not in the table."""
+    return np.where(_depths(sample)[0] >= rows, np.roll(cells, rows), np.nan)
 
 
 def _depths(sample: Sample) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The rows before each since any lost one, and in its stay; and whether times are regular."""
+    """The rows before each since any lost one, and in its stay; and whether all waits are equal."""
     opens, waits = (np.diff(sample.stays, prepend=-1) != 0, np.diff(sample.times, prepend=0))
     usual = np.median(waits[~opens]) if not opens.all() else 0
     on_time = np.isclose(waits, usual)
@@ -114,15 +170,15 @@ def _depths(sample: Sample) -> tuple[np.ndarray, np.ndarray, bool]:
     rows = np.arange(len(opens))
     firsts = (np.maximum.accumulate(rows * own) for own in (opens | (regular & ~on_time), opens))
     unbroken, in_stay = (rows - first for first in firsts)
-    return unbroken, in_stay, regular
+    return unbroken, in_stay, bool(on_time[~opens].all())
 
 
 def _list_windows(sample: Sample) -> Windows:
-    unbroken, in_stay, regular = _depths(sample)
+    unbroken, in_stay, even = _depths(sample)
     steps = np.arange(1, min(unbroken.max(), MOST_BACK) + 1)
     back = [*np.where(unbroken >= steps[:, None], steps[:, None], -1), in_stay]
     spans: list[float] = []
-    if not regular:
+    if not even:
         times = sample.times - sample.times.min()
         longest = (times - times[np.arange(len(times)) - in_stay]).max()
         clock = times + np.cumsum(in_stay == 0) * (times.max() + 2 * SPANS.max())
@@ -136,28 +192,30 @@ def _list_windows(sample: Sample) -> Windows:
     )
 
 
-def _described(
-    sample: Sample, windows: Windows, source: int, kind: int, window: int
-) -> tuple[str, str]:
-    name, back = sample.schema.names[source], windows.back[:, window]
+def _described(sample: Sample, windows: Windows, match: _Match) -> tuple[str, str]:
+    """Its formula, and that in words."""
+    _, source, kind, window, (factor, constant), _, _ = match
+    name, back, by_rows = sample.schema.names[source], windows.back[:, window], windows.by_rows
     # A patient's row does not say how many its window holds, so a mean moves as for most rows.
-    rows = window + 1 if window < windows.by_rows else int(np.median(back[back >= 0]))
-    apart = f"{rows} row{'s' * (rows > 1)}"
-    if kind in (LAG, CHANGE):
-        words = f"{name} {apart} earlier" if kind == LAG else f"the change in {name} over {apart}"
-        if window >= windows.by_rows:
-            words = f"an earlier {name}" if kind == LAG else f"the change from an earlier {name}"
-        return f"{FUNCTIONS[kind]}({spelt(name)}, {max(rows, 1)})", words
-    extent = f"over {rows + (kind < PAST_SUM)} rows" if window < windows.by_rows else "so far"
-    if window > windows.by_rows:
-        extent = f"over a time of {show(windows.spans[window - windows.by_rows - 1])}"
+    earlier = window + 1 if window < by_rows else max(int(np.median(back[back >= 0])), 1)
+    rows = earlier + (kind not in (LAG, CHANGE) and kind < PAST_SUM)
+    extent = f"over {rows} row{'s' * (rows > 1)}" if window < by_rows else "so far"
+    if window > by_rows:
+        extent = f"over a time of {show(windows.spans[window - by_rows - 1])}"
     words = f"the {WORDS[kind]} of {'earlier values of ' * (kind >= PAST_SUM)}{name} {extent}"
-    function = (
-        f"{FUNCTIONS[kind]}({spelt(name)}, {rows + 1})"
-        if kind < PAST_SUM
-        else f"past({spelt(name)})"
-    )
-    return function, words
+    if kind == LAG:
+        words = (
+            f"{name} {extent.removeprefix('over ')} earlier"
+            if window < by_rows
+            else f"an earlier {name}"
+        )
+    elif kind == CHANGE:
+        words = f"the change in {name} {extent}"
+    words += ", rescaled," * (match.scale != AS_IT_IS)
+    if kind == LAG or kind >= PAST_SUM:
+        return f"past({spelt(name)})", words
+    function = FUNCTIONS[{MIN: MAX, MAX: MIN}.get(kind, kind) if factor < 0 else kind]
+    return f"{function}({sum_text([spelt(name)], [factor, constant])}, {rows})", words
 
 
 @kernel
@@ -189,40 +247,67 @@ def _window_values(cells: np.ndarray, back: np.ndarray, kind: int) -> np.ndarray
 
 @kernel
 def _screen(
-    begin: int, end: int, cells: np.ndarray, probes: np.ndarray, back: np.ndarray,
-    slack: np.ndarray, passed: np.ndarray,
+    begin: int, end: int, cells: np.ndarray, sources: np.ndarray, probes: np.ndarray,
+    back: np.ndarray, slack: np.ndarray, passed: np.ndarray,
 ) -> None:  # fmt: skip
-    """For each column, list [hits, source, kind, window] of those that miss at most one probe."""
-    held = np.empty((FURTHEST_BACK + 1, PAST_MAX + 1))
-    tally = np.empty((back.shape[1], PAST_MAX + 1, 2), np.int32)  # hits and misses
+    """For each column, list [merit, source, kind, window] of those that miss at most one probe."""
+    held, shape = np.empty((FURTHEST_BACK + 1, PAST_MAX + 1)), (back.shape[1], PAST_MAX + 1)
+    tally = np.empty((*shape, 2, 2), np.int32)  # as it is, and rescaled: hits and misses
+    anchors, targets = np.empty((*shape, 2)), np.empty(3)
     for j in range(begin, end):
-        for source in range(len(cells) if probes[j, FEWEST_HITS] >= 0 else 0):
+        targets[0], targets[1] = cells[j, probes[j, 0]], cells[j, probes[j, 1]]
+        for source in sources[: len(sources) * (probes[j, 0] >= 0)]:
             tally.fill(0)
             alive = source != j
             for count, row in enumerate(probes[j]):
                 if row < 0 or not alive:
                     break
                 _look_back(cells[source], row, np.int64(back[row].max()), held)
-                alive = _count(held, back[row], cells[j, row], slack[j], tally) or count == 0
+                targets[2] = cells[j, row]
+                alive = (
+                    _count(held, back[row], count, targets, slack[j], anchors, tally) or count < 2
+                )
             for window in range(len(tally) if alive else 0):
                 for kind in range(PAST_MAX + 1):
-                    hits, misses = tally[window, kind, 0], tally[window, kind, 1]
-                    worst, merit = passed[j, :, 0].argmin(), hits + PROBES * (misses == 0)
-                    if hits >= FEWEST_HITS and misses < 2 and merit > passed[j, worst, 0]:
+                    merit, worst = 0, passed[j, :, 0].argmin()
+                    for scaled in range(2):
+                        hits, misses = (
+                            tally[window, kind, scaled, 0],
+                            tally[window, kind, scaled, 1],
+                        )
+                        if hits >= FEWEST_HITS and misses < 2:
+                            merit = max(merit, hits + PROBES * (misses == 0))
+                    if merit > max(passed[j, worst, 0], 0):
                         passed[j, worst, 0], passed[j, worst, 1] = merit, source
                         passed[j, worst, 2], passed[j, worst, 3] = kind, window
 
 
 @kernel
 def _count(
-    held: np.ndarray, back: np.ndarray, value: float, slack: float, tally: np.ndarray
-) -> bool:
-    """Add one probe's hits and misses; say whether any window is still in the running."""
+    held: np.ndarray, back: np.ndarray, count: int, targets: np.ndarray, slack: float,
+    anchors: np.ndarray, tally: np.ndarray,
+) -> bool:  # fmt: skip
+    """Add one probe's hits and misses; say whether any window is still in the running.
+
+    `targets` are the column's values at the first two probes, and at this one. A rescaled window
+    must lie on the line through those two, whose own values `anchors` keeps.
+    """
     alive = False
     for window in range(len(back)):
         for kind in range(PAST_MAX + 1):
-            miss = abs(held[back[window], kind] - value) if back[window] >= 0 else np.nan
-            tally[window, kind, 0] += miss <= slack
-            tally[window, kind, 1] += miss > slack
-            alive |= (tally[window, kind, 0] > 0) & (tally[window, kind, 1] < 2)
+            value = held[back[window], kind] if back[window] >= 0 else np.nan
+            miss = abs(value - targets[2])
+            tally[window, kind, 0, 0] += miss <= slack
+            tally[window, kind, 0, 1] += miss > slack
+            alive |= (tally[window, kind, 0, 0] > 0) & (tally[window, kind, 0, 1] < 2)
+            if count < 2:
+                anchors[window, kind, count] = value
+                continue
+            low, high = anchors[window, kind, 0], anchors[window, kind, 1]
+            along = (value - low) / (high - low) if high != low else np.nan
+            miss = abs(targets[0] + along * (targets[1] - targets[0]) - targets[2])
+            room = slack * (1 + abs(along) + abs(1 - along))
+            tally[window, kind, 1, 0] += miss <= room
+            tally[window, kind, 1, 1] += miss > room
+            alive |= (tally[window, kind, 1, 0] > 0) & (tally[window, kind, 1, 1] < 2)
     return alive
