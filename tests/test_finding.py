@@ -253,6 +253,12 @@ def test_nothing_is_found_in_rare_tests_that_are_carried_forward(seed):
         assert (rules.derived, rules.levels) == ([], [])
 
 
+@pytest.mark.parametrize("rows_a_day", [1, 4, 6, 11])
+def test_a_clock_is_no_window_of_anything(rows_a_day):
+    table = BASE.assign(day=STAYS["times"] // (6 * rows_a_day))
+    assert not found(table, **STAYS)
+
+
 def test_names_mark_the_past_and_counts_but_not_plain_measurements():
     past = (
         "HR_max24 hr_mean MAP_min_24h Lactate_prev BUN_lag2 creatinine_baseline GCS_count "

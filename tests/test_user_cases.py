@@ -44,7 +44,7 @@ def test_a_relation_holds_at_every_state(method):
     table = grid().assign(diastolic=lambda t: t["map"] - 5)
     model = Formula(lambda t: log_odds(t) + 0.2 * (t["diastolic"] - 65))
     rules, patient = Constraints(relations=[("diastolic", "<", "map")]), PATIENT | {"diastolic": 50}
-    planner = fit(table, model, rules, derived={"diastolic": None})
+    planner = fit(table, model, rules, derived={"diastolic": None, "map": None})
     assert_sound(planner.plan(patient, 3, method), patient, model, rules)
 
 

@@ -25,6 +25,8 @@ PROBES, FEWEST_HITS = 48, 12
 FEWEST_STAYS = 5  # in one, the sum of any value that is carried forward is a rescaled clock
 FITTED_ROWS = 1_000
 AS_IT_IS = 1.0, 0.0
+RESCALED = 1.2  # times the slack, for a scale that was itself fitted
+BY_LUCK = 0.7  # of the rows where it moved, at most, may agree with a shuffled source
 MOST_TRIED = 24  # of a column's windows that pass the probes
 TOUCHING = 0.02  # the least share of rows in which a minimum or maximum is the present value
 
@@ -60,18 +62,20 @@ def find_windows(found: Found) -> None:
     slack = sample.fine_ticks / 2 + 1e-4 * sample.schema.spread
     passed, sources = np.full((len(cells), MOST_TRIED, 4), -1), np.flatnonzero(sample.n_levels > 1)
     run_split(_screen, len(cells), cells, sources, np.array(probes), windows.back, slack, passed)
-    matches = []
+    matches, shuffled = [], np.random.default_rng(0).permutation(len(depth))
     for j, own in enumerate(passed.tolist()):
         for _, source, kind, window in (entry for entry in own if entry[0] > 0):
-            held = _window_values(cells[source], windows.back[:, window].copy(), kind)
+            back = windows.back[:, window].copy()
+            held = _window_values(cells[source], back, kind)
             tried = ~np.isnan(held + cells[j])
             scale, near = _scaled_to(cells[j], held, tried, slack[j])
-            telling = tried & moved[j]
+            if not _bears_out(sample, j, tried, near, moved[j], held != cells[source]):
+                continue
+            # A rescaled sum of any steady value is a clock; then the values' order plays no part.
+            control = scale[0] * _window_values(cells[source][shuffled], back, kind) + scale[1]
             if (
-                near.sum() >= FORMULA_SHARE * tried.sum()
-                and (near & telling).sum() >= max(FORMULA_SHARE**3 * telling.sum(), FEWEST_TELLING)
-                and (near & (held != cells[source])).sum() >= FEWEST_TELLING
-                and len(np.unique(sample.stays[near & telling])) >= FEWEST_STAYS
+                np.mean(np.abs(control - cells[j])[near & moved[j]] <= RESCALED * slack[j])
+                < BY_LUCK
             ):
                 match = _Match(j, source, kind, window, scale, near.sum(), tried.sum())
                 if (kind, window) == (CHANGE, 0) and (
@@ -94,6 +98,21 @@ def find_windows(found: Found) -> None:
         if found.may_follow(match.column, [match.source]):
             agreement = sample.agreement(match.column, *_described(sample, windows, match))
             found.add(sample.settled(agreement, agreeing=int(match.agreeing), rows=int(match.rows)))
+
+
+def _bears_out(
+    sample: Sample, j: int, tried: np.ndarray, near: np.ndarray, moved: np.ndarray,
+    differs_from_source: np.ndarray,
+) -> bool:  # fmt: skip
+    """Whether nearly all rows agree, also where the column moved, and it is no copy or constant."""
+    agreeing, telling = sample.numbers[j, near], near & moved
+    off_usual = len(agreeing) - np.unique(agreeing, return_counts=True)[1].max(initial=0)
+    return bool(
+        near.sum() >= FORMULA_SHARE * tried.sum()
+        and telling.sum() >= FORMULA_SHARE**3 * (tried & moved).sum()
+        and min(telling.sum(), off_usual, (near & differs_from_source).sum()) >= FEWEST_TELLING
+        and len(np.unique(sample.stays[telling])) >= FEWEST_STAYS
+    )
 
 
 def _probes(cells: np.ndarray, moved: np.ndarray, depth: np.ndarray) -> np.ndarray:
@@ -125,7 +144,7 @@ def _scaled_to(
         return AS_IT_IS, near
     some = np.flatnonzero(tried)[:: tried.sum() // FITTED_ROWS + 1]
     factor, constant = simple_fit(held[None, some], cells[some])
-    return (factor, constant), np.abs(factor * held + constant - cells) <= 1.2 * slack
+    return (factor, constant), np.abs(factor * held + constant - cells) <= RESCALED * slack
 
 
 def find_extremes(found: Found, histories: Collection[Hashable]) -> None:
@@ -304,7 +323,9 @@ def _count(
                 anchors[window, kind, count] = value
                 continue
             low, high = anchors[window, kind, 0], anchors[window, kind, 1]
-            along = (value - low) / (high - low) if high != low else np.nan
+            along = (
+                (value - low) / (high - low) if high != low and targets[0] != targets[1] else np.nan
+            )
             miss = abs(targets[0] + along * (targets[1] - targets[0]) - targets[2])
             room = slack * (1 + abs(along) + abs(1 - along))
             tally[window, kind, 1, 0] += miss <= room
