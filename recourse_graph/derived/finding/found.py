@@ -26,9 +26,7 @@ class Found:
             self.add(own)
 
     def add(self, derived: Derived) -> None:
-        j, *sources = (
-            self.schema.position(n, "derived") for n in (derived.column, *derived.sources)
-        )
+        j, *sources = self._positions(derived)
         self.derived[j], self._sources[j], self.open[j] = derived, sources, False
 
     def may_follow(self, j: int, sources: Iterable[int]) -> bool:
@@ -47,9 +45,7 @@ class Found:
 
     def proves(self, agreement: Agreement) -> bool:
         derived = agreement.derived
-        j, *sources = (
-            self.schema.position(n, "derived") for n in (derived.column, *derived.sources)
-        )
+        j, *sources = self._positions(derived)
         return self.sample.bears_out(agreement) and self.chance.is_beaten(
             j, sources, str(derived.formula)
         )
@@ -68,3 +64,7 @@ class Found:
 
     def sources_of(self, j: int) -> list[int]:
         return self._sources.get(j, [])
+
+    def _positions(self, derived: Derived) -> list[int]:
+        """The computed column, then its sources."""
+        return [self.schema.position(n, "derived") for n in (derived.column, *derived.sources)]

@@ -14,7 +14,7 @@ from recourse_graph.messages import show
 from recourse_graph.tuning import FEWEST_TELLING, FORMULA_SHARE
 
 # In the order in which they are preferred. The last four leave out the present row.
-LAG, SUM, CHANGE, MEAN, MIN, MAX, PAST_SUM, PAST_MEAN, PAST_MIN, PAST_MAX = KINDS = range(10)
+LAG, SUM, CHANGE, MEAN, MIN, MAX, PAST_SUM, PAST_MEAN, PAST_MIN, PAST_MAX = range(10)
 FUNCTIONS = "lag", "rolling_sum", "change", "rolling_mean", "rolling_min", "rolling_max"
 WORDS = "", "sum", "", "mean", "minimum", "maximum", "sum", "mean", "minimum", "maximum"
 MOST_BACK = 100  # rows, in a window that is counted in rows
